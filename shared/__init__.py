@@ -1,0 +1,1 @@
+"""What any party may know: wire formats, kinds of input, networks and training."""

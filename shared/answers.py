@@ -1,0 +1,50 @@
+"""What an API gives back: the best few classes of each input, with their scores."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+Indices = NDArray[np.int64]
+
+
+@dataclass(frozen=True, slots=True)
+class Answers:
+    """`labels` index the public class list. Both arrays are `[rows, k]`, best first."""
+
+    labels: NDArray[np.int32]
+    scores: Floats
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, rows: slice | Indices) -> Self:
+        return type(self)(self.labels[rows], self.scores[rows])
+
+    @classmethod
+    def best_of(cls, probabilities: Floats, k: int) -> Self:
+        labels = np.argsort(-probabilities, axis=1, kind="stable")[:, :k]
+        return cls(labels.astype(np.int32), np.take_along_axis(probabilities, labels, axis=1))
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        """Stack answers. Narrower ones repeat their last label with a score of zero."""
+        width = max((part.labels.shape[1] for part in parts), default=1)
+        labels, scores = [np.empty((0, width), np.int32)], [np.empty((0, width), np.float32)]
+        for part in parts:
+            padding = ((0, 0), (0, width - part.labels.shape[1]))
+            labels.append(np.pad(part.labels, padding, mode="edge"))
+            scores.append(np.pad(part.scores, padding))
+        return cls(np.concatenate(labels), np.concatenate(scores))
+
+    def label_only(self) -> Self:
+        return type(self)(self.labels[:, :1], np.ones((len(self), 1), np.float32))
+
+    def dense(self, classes: int) -> Floats:
+        """Spread the scores over all classes, with zero for the hidden ones."""
+        spread = np.zeros((len(self), classes), np.float32)
+        np.add.at(spread, (np.arange(len(self))[:, None], self.labels), self.scores)
+        return spread

@@ -1,0 +1,98 @@
+"""Versioned records and atomic writes."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import orjson
+from filelock import FileLock, Timeout
+from numpy.typing import NDArray
+
+from shared.config import StrictModel, parse
+from shared.errors import InputError
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that becomes `path` only once it is whole and on disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{os.getpid()}.{path.name}")
+    try:
+        yield scratch
+        with scratch.open("rb") as written:
+            os.fsync(written.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with replacing(path) as scratch:
+        scratch.write_bytes(content)
+
+
+def write_array(path: Path, array: NDArray[Any]) -> None:
+    with replacing(path) as scratch:
+        np.save(scratch, array, allow_pickle=False)
+
+
+def read_array(path: Path) -> NDArray[Any]:
+    """Map a `.npy` file, so that only the rows in use take memory."""
+    try:
+        return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
+    except (ValueError, EOFError) as error:
+        raise InputError(f"{path} is damaged: {error}") from None
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextmanager
+def sole_use(folder: Path) -> Iterator[None]:
+    """Create `folder` and keep other runs out of it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(folder / ".lock").acquire(timeout=0)
+    except Timeout:
+        raise InputError(f"Another run is using {folder}.") from None
+    with held:
+        yield
+
+
+class Record(StrictModel):
+    """The JSON file that describes a folder. It is written last, so it marks the folder whole."""
+
+    filename: ClassVar[str]
+    describes: ClassVar[str]
+
+    format: int = 1
+
+    @classmethod
+    def exists(cls, folder: Path) -> bool:
+        return (folder / cls.filename).is_file()
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        path = folder / cls.filename
+        if not path.is_file():
+            reason = f"it has no {cls.filename}" if folder.exists() else "it does not exist"
+            raise InputError(f"{folder} is not {cls.describes}: {reason}.")
+        try:
+            content = orjson.loads(path.read_bytes())
+        except orjson.JSONDecodeError as error:
+            raise InputError(f"{path} is not valid JSON: {error}.") from None
+        known = cls.model_fields["format"].default
+        if isinstance(content, dict) and content.get("format") != known:
+            raise InputError(
+                f"{path} has format {content.get('format')}, and this version reads format {known}."
+            )
+        return parse(cls, content, str(path))
+
+    def write(self, folder: Path) -> None:
+        write_bytes(folder / self.filename, self.model_dump_json(indent=1).encode())

@@ -1,0 +1,104 @@
+"""What every kind of input provides. No other code asks which kind it has."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from shared.config import StrictModel
+from shared.errors import InputError
+from shared.tensors import Tensors
+
+if TYPE_CHECKING:
+    import torch
+
+Inputs = NDArray[Any]
+"""A batch of inputs as users know them, one per row."""
+
+Features = NDArray[np.uint8]
+"""Inputs as detectors see them. Whole numbers keep distances exact in any batch."""
+
+Augmentation = Literal["none", "standard", "rich"]
+
+MAX_FEATURES = 4096
+
+
+@dataclass(frozen=True)
+class Upload:
+    """One input as a file."""
+
+    suffix: str
+    content: bytes
+
+
+class Modality(StrictModel, ABC):
+    """A public description of a model's inputs, and everything that depends on their kind."""
+
+    kind: str
+
+    default_network: ClassVar[str]
+    fast_epochs: ClassVar[int]
+    paper_learning_rate: ClassVar[float] = 0.03
+    travels_as_file: ClassVar[bool] = False
+    """Whether the ModelArts form is a file upload, as opposed to JSON records."""
+
+    @abstractmethod
+    def tensor_metadata(self) -> dict[str, Any]:
+        """The V2 description of the input tensor."""
+
+    @abstractmethod
+    def from_tensors(self, tensors: Tensors) -> Inputs:
+        """Validate the tensors of a V2 request. The inputs are themselves a valid tensor."""
+
+    def from_upload(self, content: bytes) -> Inputs:
+        raise InputError('This model takes JSON: {"data": {"req_data": [{...}]}}.')
+
+    def from_records(self, records: list[dict[str, Any]]) -> Inputs:
+        raise InputError("This model takes multipart/form-data with a file part named 'images'.")
+
+    def to_upload(self, row: Any) -> Upload:
+        raise NotImplementedError
+
+    def to_record(self, row: Any) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def pack(self, inputs: Inputs) -> NDArray[Any]:
+        """A contiguous numeric array whose bytes `unpack` reads back."""
+        return np.ascontiguousarray(inputs)
+
+    @abstractmethod
+    def unpack(self, packed: bytes | NDArray[Any]) -> Inputs:
+        """Read one packed batch, or several joined end to end."""
+
+    def encode(self, inputs: Inputs) -> NDArray[Any]:
+        """The numbers that a network reads."""
+        return inputs
+
+    @abstractmethod
+    def features(self, inputs: Inputs) -> Features:
+        """At most `MAX_FEATURES` bytes a row."""
+
+    @abstractmethod
+    def noise(self, like: Inputs, rng: np.random.Generator) -> Inputs:
+        """As many random inputs as `like` has rows, which no model was trained on."""
+
+    @abstractmethod
+    def augment(
+        self, encoded: "torch.Tensor", strength: Augmentation, rng: np.random.Generator
+    ) -> "torch.Tensor":
+        """Random variants of encoded inputs that keep their class."""
+
+    def fingerprints(self, inputs: Inputs) -> NDArray[np.uint64]:
+        """A 64-bit name for each row that depends on its content alone."""
+        rows = (self.pack(inputs[row : row + 1]).tobytes() for row in range(len(inputs)))
+        return np.fromiter(map(xxhash.xxh3_64_intdigest, rows), np.uint64, len(inputs))
+
+
+def only_tensor(tensors: Tensors) -> NDArray[Any]:
+    """Clients name their one input as they like, so any name will do."""
+    if len(tensors) != 1:
+        raise InputError(f"This model takes one input tensor, not {len(tensors)}.")
+    return next(iter(tensors.values()))

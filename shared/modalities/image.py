@@ -1,0 +1,96 @@
+"""Images: `uint8 [rows, height, width, channels]`."""
+
+import io
+import math
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from pydantic import Field
+
+from shared.errors import InputError
+from shared.modalities.base import (
+    MAX_FEATURES,
+    Augmentation,
+    Features,
+    Inputs,
+    Modality,
+    Upload,
+    only_tensor,
+)
+from shared.modalities.image_files import read_image
+from shared.tensors import Tensors
+
+if TYPE_CHECKING:
+    import torch
+
+
+class ImageSpec(Modality):
+    kind: Literal["image"] = "image"
+    height: int = Field(ge=8, le=4096)
+    width: int = Field(ge=8, le=4096)
+    channels: Literal[1, 3]
+    mirror: bool = False
+    """Whether a mirrored image keeps its class, which is true of animals but not of digits."""
+
+    default_network: ClassVar[str] = "small"
+    fast_epochs: ClassVar[int] = 30
+    travels_as_file: ClassVar[bool] = True
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.height, self.width, self.channels
+
+    def tensor_metadata(self) -> dict[str, Any]:
+        return {"name": "images", "datatype": "UINT8", "shape": [-1, *self.shape]}
+
+    def from_tensors(self, tensors: Tensors) -> Inputs:
+        pixels = only_tensor(tensors)
+        if pixels.shape[1:] != self.shape:
+            raise InputError(
+                f"Images must have shape [n, {self.height}, {self.width}, {self.channels}], "
+                f"not {list(pixels.shape)}."
+            )
+        if pixels.dtype == np.uint8:
+            return pixels
+        # Floats are refused because 0 to 1 and 0 to 255 cannot be told apart safely.
+        if pixels.dtype.kind not in "iu" or pixels.min() < 0 or pixels.max() > 255:
+            raise InputError("Pixels must be UINT8, from 0 to 255; the model scales them itself.")
+        return pixels.astype(np.uint8)
+
+    def from_upload(self, content: bytes) -> Inputs:
+        return read_image(content, *self.shape)[None]
+
+    def to_upload(self, row: Any) -> Upload:
+        file = io.BytesIO()
+        Image.fromarray(row[..., 0] if self.channels == 1 else row).save(file, "PNG")
+        return Upload(".png", file.getvalue())
+
+    def unpack(self, packed: bytes | NDArray[Any]) -> Inputs:
+        return np.frombuffer(packed, np.uint8).reshape(-1, *self.shape)
+
+    def features(self, inputs: Inputs) -> Features:
+        """The pixels themselves; larger images are averaged over square blocks."""
+        block = math.ceil(math.sqrt(math.prod(self.shape) / MAX_FEATURES))
+        if block > 1:
+            rows, columns = max(self.height // block, 1), max(self.width // block, 1)
+            tall, wide = self.height // rows, self.width // columns
+            blocks = inputs[:, : rows * tall, : columns * wide]
+            bands = blocks.reshape(len(inputs), rows, tall, -1).sum(axis=2, dtype=np.uint32)
+            sums = bands.reshape(len(inputs), rows, columns, wide, -1).sum(axis=3)
+            inputs = (sums // (tall * wide)).astype(np.uint8)
+        return inputs.reshape(len(inputs), -1)
+
+    def noise(self, like: Inputs, rng: np.random.Generator) -> Inputs:
+        return rng.integers(0, 256, like.shape, dtype=np.uint8)
+
+    def augment(
+        self, encoded: "torch.Tensor", strength: Augmentation, rng: np.random.Generator
+    ) -> "torch.Tensor":
+        from shared.modalities.image_augmentation import distort, shift
+
+        if strength == "none":
+            return encoded
+        shifted = shift(encoded, self.mirror, rng)
+        return distort(shifted, rng) if strength == "rich" else shifted

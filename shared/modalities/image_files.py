@@ -1,0 +1,45 @@
+"""Turn an ordinary image file into the pixels that a person sees in it."""
+
+import io
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+from shared.errors import InputError, LimitError
+
+MAX_PIXELS = 64_000_000
+FORMATS = ("PNG", "JPEG", "WEBP", "BMP")
+
+_TOO_LARGE = f"The image has more than the limit of {MAX_PIXELS:,} pixels."
+
+
+def read_image(content: bytes, height: int, width: int, channels: int) -> NDArray[np.uint8]:
+    """Decode, turn upright, lay over white and stretch to `[height, width, channels]`."""
+    try:
+        with Image.open(io.BytesIO(content), formats=FORMATS) as file:
+            if file.width * file.height > MAX_PIXELS:
+                raise LimitError(_TOO_LARGE)
+            # JPEG can decode at a fraction of its size, which makes large photographs cheap.
+            file.draft(None, (4 * max(height, width),) * 2)
+            ImageOps.exif_transpose(file, in_place=True)
+            image = _opaque(file).convert("L" if channels == 1 else "RGB")
+        image = image.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=4)
+    except LimitError:
+        raise
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        raise LimitError(_TOO_LARGE) from None
+    except Image.UnidentifiedImageError:
+        raise InputError("The file is not a PNG, JPEG, WebP or BMP image.") from None
+    except Exception as error:  # Pillow's decoders raise many types on damaged files.
+        raise InputError(f"The image is damaged: {error}.") from None
+    return np.asarray(image).reshape(height, width, channels)
+
+
+def _opaque(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I"):
+        # Pillow would clip 16-bit grey at 255 instead of scaling it.
+        return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image

@@ -1,0 +1,41 @@
+"""The default image network, sized for a CPU."""
+
+from typing import ClassVar, Literal
+
+from pydantic import Field
+from torch import nn
+
+from shared.modalities import ImageSpec
+from shared.networks.base import Architecture, Classifier
+from shared.networks.image_layers import GlobalMean, Pixels, Residual, conv, conv_unit
+
+
+class Small(Architecture[ImageSpec]):
+    """A stride-2 stem and two residual stages: 19 million multiplications at 32 x 32."""
+
+    kind: Literal["small"] = "small"
+    width: int = Field(32, ge=4, le=512)
+
+    reads: ClassVar[str] = "image"
+
+    def layers(self, inputs: ImageSpec, classes: int) -> Classifier:
+        width = self.width
+        body = nn.Sequential(
+            conv_unit(inputs.channels, width, stride=2),
+            _stage(width, 2 * width),
+            _stage(2 * width, 4 * width),
+            GlobalMean(),
+            nn.Linear(4 * width, classes),
+        )
+        return Classifier(Pixels(), body)
+
+
+def _stage(inputs: int, outputs: int) -> nn.Sequential:
+    # Pooling first leaves normalisation a quarter of the values.
+    return nn.Sequential(
+        conv(inputs, outputs),
+        nn.MaxPool2d(2),
+        nn.BatchNorm2d(outputs),
+        nn.ReLU(True),
+        Residual(conv_unit(outputs, outputs), conv_unit(outputs, outputs)),
+    )

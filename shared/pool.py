@@ -1,0 +1,68 @@
+"""The attacker's folder: unlabelled inputs under opaque ids."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import ClassVar, Self
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from shared.answers import Indices
+from shared.errors import InputError
+from shared.files import Record, read_array, write_array
+from shared.modalities import Inputs
+from shared.task import Task
+
+
+class PoolRecord(Record):
+    filename: ClassVar[str] = "pool.json"
+    describes: ClassVar[str] = "a pool folder"
+
+    task: Task
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Code passes row numbers around; files name rows by id, which depends on content alone."""
+
+    task: Task
+    inputs: Inputs
+    fingerprints: NDArray[np.uint64]
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    @classmethod
+    def of(cls, task: Task, inputs: Inputs) -> Self:
+        return cls(task, inputs, task.inputs.fingerprints(inputs))
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        task = PoolRecord.read(folder).task
+        return cls.of(task, task.inputs.unpack(read_array(folder / "inputs.npy")))
+
+    def write(self, folder: Path) -> None:
+        write_array(folder / "inputs.npy", self.task.inputs.pack(self.inputs))
+        PoolRecord(task=self.task).write(folder)
+
+    @cached_property
+    def digest(self) -> str:
+        described = self.task.model_dump_json().encode()
+        return xxhash.xxh3_128_hexdigest(described + self.fingerprints.tobytes())
+
+    def ids(self, rows: Indices) -> list[str]:
+        # The letter keeps spreadsheets from reading an id as a number.
+        return [f"r{value:016x}" for value in self.fingerprints[rows].tolist()]
+
+    def rows(self, ids: Iterable[str]) -> Indices:
+        try:
+            return np.array([self._row_of[int(name[1:], 16)] for name in ids], np.int64)
+        except (KeyError, ValueError):
+            raise InputError("Some of the given ids are not in this pool.") from None
+
+    @cached_property
+    def _row_of(self) -> dict[int, int]:
+        return {value: row for row, value in enumerate(self.fingerprints.tolist())}

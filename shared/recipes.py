@@ -1,0 +1,44 @@
+"""How a network is optimised."""
+
+import math
+from typing import Annotated, Literal
+
+import torch
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import nn
+
+from shared.config import StrictModel, expand_kind
+from shared.modalities import Augmentation, Modality
+
+
+class FastRecipe(StrictModel):
+    """AdamW with a short warm-up and linear decay."""
+
+    kind: Literal["fast"] = "fast"
+    epochs: PositiveInt | None = None
+    """Left out, it depends on the kind of input."""
+    min_steps: PositiveInt = 300
+    """Keeps a small training set from ending after a handful of updates."""
+    batch_size: int = Field(64, ge=2)
+    learning_rate: PositiveFloat = 0.004
+    weight_decay: NonNegativeFloat = 0.1
+    augmentation: Augmentation = "standard"
+
+    def steps(self, rows: int, inputs: Modality) -> int:
+        epochs = self.epochs or inputs.fast_epochs
+        return max(self.min_steps, math.ceil(epochs * rows / self.batch_size))
+
+    def optimiser(self, network: nn.Module, inputs: Modality) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(
+            network.parameters(),
+            lr=self.learning_rate,
+            betas=(0.9, 0.99),
+            weight_decay=self.weight_decay,
+            fused=True,
+        )
+
+    def rate_factor(self, done: float) -> float:
+        return min(0.05 + done / 0.15, (1 - done) / 0.85, 1)
+
+
+Recipe = Annotated[FastRecipe, BeforeValidator(expand_kind)]

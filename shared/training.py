@@ -1,0 +1,131 @@
+"""The one training loop, for victims, copies and shadows alike."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+from torch.nn import functional
+
+from shared.answers import Floats
+from shared.errors import MexmiError
+from shared.hardware import device, fast_precision
+from shared.modalities import Inputs, Modality
+from shared.networks import Classifier
+from shared.progress import track
+from shared.recipes import Recipe
+
+PREDICTION_ROWS = 256
+
+Objective = Callable[[Classifier, float], torch.Tensor]
+"""Draws a batch and returns its loss, given the share of training that is done."""
+
+
+def to_device(array: NDArray[Any]) -> torch.Tensor:
+    return torch.tensor(array, device=device())
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Inputs with a target distribution and a weight each."""
+
+    inputs: Inputs
+    targets: Floats
+    weights: Floats
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    @classmethod
+    def labelled(cls, inputs: Inputs, labels: NDArray[Any], classes: int) -> "Examples":
+        targets = np.zeros((len(labels), classes), np.float32)
+        targets[np.arange(len(labels)), labels] = 1
+        return cls(inputs, targets, np.ones(len(labels), np.float32))
+
+    def batches(
+        self, spec: Modality, size: int, rng: np.random.Generator
+    ) -> Iterator[list[torch.Tensor]]:
+        """Endless `[encoded, targets, weights]` batches, from tensors kept on the device."""
+        columns = [to_device(c) for c in (spec.encode(self.inputs), self.targets, self.weights)]
+        for rows in shuffled_batches(len(self), size, rng):
+            chosen = to_device(rows)
+            yield [column.index_select(0, chosen) for column in columns]
+
+
+def shuffled_batches(rows: int, size: int, rng: np.random.Generator) -> Iterator[NDArray[Any]]:
+    """Batches run on across epochs, so all have one shape and no row is dropped."""
+    waiting = np.empty(0, np.int64)
+    while True:
+        while len(waiting) < size:
+            waiting = np.concatenate([waiting, rng.permutation(rows)])
+        yield waiting[:size]
+        waiting = waiting[size:]
+
+
+def weighted_cross_entropy(
+    logits: torch.Tensor, targets: torch.Tensor, weights: torch.Tensor
+) -> torch.Tensor:
+    return (weights * functional.cross_entropy(logits.float(), targets, reduction="none")).mean()
+
+
+def fit(
+    network: Classifier,
+    examples: Examples,
+    spec: Modality,
+    recipe: Recipe,
+    rng: np.random.Generator,
+    description: str = "Training",
+) -> Classifier:
+    """Train on labelled examples."""
+    batches = examples.batches(spec, recipe.batch_size, rng)
+
+    def objective(network: Classifier, done: float) -> torch.Tensor:
+        encoded, targets, weights = next(batches)
+        logits = network(spec.augment(encoded, recipe.augmentation, rng))
+        return weighted_cross_entropy(logits, targets, weights)
+
+    steps = recipe.steps(len(examples), spec)
+    return train(network, objective, steps, spec, recipe, description)
+
+
+def train(
+    network: Classifier,
+    objective: Objective,
+    steps: int,
+    spec: Modality,
+    recipe: Recipe,
+    description: str,
+    after_step: Callable[[], None] = lambda: None,
+) -> Classifier:
+    """Return the network after its last step: nothing here may pick a checkpoint by test data."""
+    optimiser = recipe.optimiser(network, spec)
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda s: recipe.rate_factor(s / steps))
+    network.train()
+    with track(description, steps) as advance:
+        for step in range(steps):
+            with fast_precision():
+                loss = objective(network, step / steps)
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+            schedule.step()
+            after_step()
+            advance(1)
+    if not loss.isfinite():
+        raise MexmiError("Training diverged; lower the recipe's learning_rate.")
+    return network.eval()
+
+
+@torch.no_grad()
+def predict(network: nn.Module, spec: Modality, inputs: Inputs) -> Floats:
+    """Class probabilities, worked out in chunks so that memory does not grow with the pool."""
+    network.eval()
+    chunks = []
+    with fast_precision():
+        for start in range(0, len(inputs), PREDICTION_ROWS):
+            logits = network(to_device(spec.encode(inputs[start : start + PREDICTION_ROWS])))
+            chunks.append(logits.float().softmax(dim=1).cpu().numpy())
+    return np.concatenate(chunks)
