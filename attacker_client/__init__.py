@@ -1,0 +1,1 @@
+"""The adversary. It learns about the victim only through paid HTTP answers."""

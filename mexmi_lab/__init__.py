@@ -1,0 +1,1 @@
+"""The referee and front door: scenarios, evaluation, reports and the `mexmi` command."""

@@ -40,6 +40,10 @@ class Answers:
             scores.append(np.pad(part.scores, padding))
         return cls(np.concatenate(labels), np.concatenate(scores))
 
+    def best_first(self) -> Self:
+        order = self.best_of(self.scores, self.scores.shape[1])
+        return type(self)(np.take_along_axis(self.labels, order.labels, axis=1), order.scores)
+
     def label_only(self) -> Self:
         return type(self)(self.labels[:, :1], np.ones((len(self), 1), np.float32))
 

@@ -13,7 +13,6 @@ from torch import nn
 from shared.bundle import MODEL_FILE, WEIGHTS_FILE, BundleRecord
 from shared.errors import InputError
 from shared.files import file_digest, write_bytes
-from shared.modalities import Inputs
 from shared.networks import NETWORKS, Classifier, Network
 from shared.task import Task
 
@@ -34,9 +33,7 @@ def load_weights(path: Path, task: Task) -> Classifier:
     return network.eval()
 
 
-def save_bundle(
-    folder: Path, task: Task, architecture: Network, network: nn.Module, example: Inputs
-) -> None:
+def save_bundle(folder: Path, task: Task, architecture: Network, network: nn.Module) -> None:
     save_weights(folder / WEIGHTS_FILE, architecture, network)
     served = nn.Sequential(copy.deepcopy(network), nn.Softmax(dim=1)).cpu().eval()
     served.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
@@ -45,7 +42,7 @@ def save_bundle(
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
             served,
-            (torch.tensor(task.inputs.encode(example[[0, 0]])),),
+            (torch.tensor(task.inputs.encode(task.inputs.noise(2, np.random.default_rng(0)))),),
             input_names=["inputs"],
             output_names=["probabilities"],
             dynamic_shapes=({0: "rows"},),

@@ -1,7 +1,7 @@
 """How a network is optimised."""
 
 import math
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 import torch
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
@@ -23,6 +23,9 @@ class FastRecipe(StrictModel):
     learning_rate: PositiveFloat = 0.004
     weight_decay: NonNegativeFloat = 0.1
     augmentation: Augmentation = "standard"
+
+    boost_passes: ClassVar[int] = 1
+    """How many passes over the labelled examples make one epoch of boosting."""
 
     def steps(self, rows: int, inputs: Modality) -> int:
         epochs = self.epochs or inputs.fast_epochs

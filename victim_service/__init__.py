@@ -1,0 +1,1 @@
+"""The API owner: routes, ledger, answer policy and detectors."""

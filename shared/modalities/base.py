@@ -24,6 +24,7 @@ Features = NDArray[np.uint8]
 Augmentation = Literal["none", "standard", "rich"]
 
 MAX_FEATURES = 4096
+PREVIEW_CHARACTERS = 300
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,14 @@ class Upload:
 
     suffix: str
     content: bytes
+
+
+@dataclass(frozen=True)
+class Preview:
+    """One input for a person to look at: a `data:` URL of a thumbnail, or plain text."""
+
+    image: str | None = None
+    text: str | None = None
 
 
 class Modality(StrictModel, ABC):
@@ -65,6 +74,9 @@ class Modality(StrictModel, ABC):
     def to_record(self, row: Any) -> dict[str, Any]:
         raise NotImplementedError
 
+    def preview(self, row: Any) -> Preview:
+        return Preview(text=", ".join(map(str, self.to_record(row).values()))[:PREVIEW_CHARACTERS])
+
     def pack(self, inputs: Inputs) -> NDArray[Any]:
         """A contiguous numeric array whose bytes `unpack` reads back."""
         return np.ascontiguousarray(inputs)
@@ -82,8 +94,8 @@ class Modality(StrictModel, ABC):
         """At most `MAX_FEATURES` bytes a row."""
 
     @abstractmethod
-    def noise(self, like: Inputs, rng: np.random.Generator) -> Inputs:
-        """As many random inputs as `like` has rows, which no model was trained on."""
+    def noise(self, count: int, rng: np.random.Generator) -> Inputs:
+        """Random inputs, which no model was trained on."""
 
     @abstractmethod
     def augment(

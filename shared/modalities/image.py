@@ -1,5 +1,6 @@
 """Images: `uint8 [rows, height, width, channels]`."""
 
+import base64
 import io
 import math
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
@@ -16,6 +17,7 @@ from shared.modalities.base import (
     Features,
     Inputs,
     Modality,
+    Preview,
     Upload,
     only_tensor,
 )
@@ -24,6 +26,8 @@ from shared.tensors import Tensors
 
 if TYPE_CHECKING:
     import torch
+
+THUMBNAIL_PIXELS = 96
 
 
 class ImageSpec(Modality):
@@ -67,6 +71,11 @@ class ImageSpec(Modality):
         Image.fromarray(row[..., 0] if self.channels == 1 else row).save(file, "PNG")
         return Upload(".png", file.getvalue())
 
+    def preview(self, row: Any) -> Preview:
+        step = math.ceil(max(self.height, self.width) / THUMBNAIL_PIXELS)
+        thumbnail = self.to_upload(row[::step, ::step]).content
+        return Preview(image=f"data:image/png;base64,{base64.b64encode(thumbnail).decode()}")
+
     def unpack(self, packed: bytes | NDArray[Any]) -> Inputs:
         return np.frombuffer(packed, np.uint8).reshape(-1, *self.shape)
 
@@ -82,8 +91,8 @@ class ImageSpec(Modality):
             inputs = (sums // (tall * wide)).astype(np.uint8)
         return inputs.reshape(len(inputs), -1)
 
-    def noise(self, like: Inputs, rng: np.random.Generator) -> Inputs:
-        return rng.integers(0, 256, like.shape, dtype=np.uint8)
+    def noise(self, count: int, rng: np.random.Generator) -> Inputs:
+        return rng.integers(0, 256, (count, *self.shape), dtype=np.uint8)
 
     def augment(
         self, encoded: "torch.Tensor", strength: Augmentation, rng: np.random.Generator

@@ -1,0 +1,154 @@
+"""HTTP to one service, with retries. No redirect is followed and no proxy is used."""
+
+import time
+from collections.abc import Mapping
+from email.utils import parsedate_to_datetime
+from typing import Any, Self
+
+import httpx
+import tenacity
+
+from shared.errors import InputError, MexmiError
+
+PATIENCE_SECONDS = 300
+"""How long a service that has answered before may keep failing."""
+FIRST_CONTACT_TRIES = 4
+"""A service that has never answered is more likely mistyped than down."""
+MAX_WAIT_SECONDS = 3600
+
+
+class Stopped(Exception):
+    """The service will answer this key no more."""
+
+    def __init__(self, message: str, out_of_quota: bool) -> None:
+        super().__init__(message)
+        self.out_of_quota = out_of_quota
+
+
+class TooLarge(InputError):
+    pass
+
+
+class NotFound(InputError):
+    pass
+
+
+class _Transient(Exception):
+    pass
+
+
+class Connection:
+    def __init__(self, url: str, api_key: str | None, timeout: float = 60) -> None:
+        self.url = _parse_url(url)
+        self.origin = str(self.url.copy_with(raw_path=b"", fragment=None)).rstrip("/")
+        self._api_key = api_key
+        self._has_answered = False
+        if api_key and not (api_key.isascii() and api_key.isprintable()):
+            raise InputError("MEXMI_API_KEY must be printable ASCII on one line.")
+        keys = {"x-auth-token": api_key, "authorization": f"Bearer {api_key}"} if api_key else {}
+        self._client = httpx.Client(
+            headers=keys,
+            timeout=httpx.Timeout(timeout, connect=5),
+            # A transport of our own ignores proxy variables but still honours SSL_CERT_FILE.
+            transport=httpx.HTTPTransport(),
+            follow_redirects=False,
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._client.close()
+
+    def request(
+        self, method: str, path: str, headers: Mapping[str, str] | None = None, **body: Any
+    ) -> httpx.Response:
+        """Return a successful response, or raise what the failure means."""
+        url = self.url.copy_with(path=path)
+        while True:
+            response = self._send_until_heard(method, url, headers, body)
+            if response.status_code != 429:
+                break
+            if (wait := _retry_after(response) or 1) > MAX_WAIT_SECONDS:
+                raise Stopped(f"The service asks for a wait of {wait:.0f} seconds.", False)
+            time.sleep(wait)
+        if response.is_success:
+            return response
+        raise self._meaning_of(response, path)
+
+    def _send_until_heard(
+        self, method: str, url: httpx.URL, headers: Mapping[str, str] | None, body: dict[str, Any]
+    ) -> httpx.Response:
+        def send() -> httpx.Response:
+            try:
+                response = self._client.request(method, url, headers=headers, **body)
+            except httpx.RequestError as error:
+                raise _Transient(str(error).rstrip(".") or type(error).__name__) from None
+            self._has_answered = True
+            if response.is_server_error or response.status_code == 408:
+                time.sleep(min(_retry_after(response), PATIENCE_SECONDS))
+                raise _Transient(f"it answered {response.status_code}, {self._words_of(response)}")
+            return response
+
+        def give_up(state: tenacity.RetryCallState) -> bool:
+            if self._has_answered:
+                return (state.seconds_since_start or 0) > PATIENCE_SECONDS
+            return state.attempt_number >= FIRST_CONTACT_TRIES
+
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(_Transient),
+            wait=tenacity.wait_exponential(0.2, max=20) + tenacity.wait_random(0, 0.1),
+            stop=give_up,
+            reraise=True,
+        )
+        try:
+            return retrying(send)
+        except _Transient as error:
+            raise MexmiError(f"No answer from {self.origin}: {error}.") from None
+
+    def _meaning_of(self, response: httpx.Response, path: str) -> Exception:
+        status, words = response.status_code, self._words_of(response)
+        if status == 401:
+            problem = "rejected the key in" if self._api_key else "needs a key in"
+            return InputError(f"{self.origin} {problem} MEXMI_API_KEY.")
+        if status in (402, 403):
+            return Stopped(f"{words}.", "quota" in words.lower())
+        if response.is_redirect:
+            return InputError(f"{self.origin}{path} redirects; give the final address as --url.")
+        kind = {404: NotFound, 413: TooLarge}.get(status, InputError)
+        return kind(f"{self.origin}{path} answered {status}: {words}.")
+
+    def _words_of(self, response: httpx.Response) -> str:
+        try:
+            content = response.json()
+            words = str(content.get("error") or content.get("error_msg") or content["msg"])
+        except (ValueError, AttributeError, KeyError):
+            words = response.reason_phrase
+        # The text is a stranger's, and may echo the key or hold terminal control codes.
+        words = words.replace(self._api_key, "[key]") if self._api_key else words
+        return "".join(c if c.isprintable() else " " for c in words[:300]).rstrip(". ")
+
+
+def _parse_url(text: str) -> httpx.URL:
+    try:
+        url = httpx.URL(text)
+    except httpx.InvalidURL:
+        url = httpx.URL()
+    if url.scheme not in ("http", "https") or not url.host or (url.port or 0) > 65535:
+        raise InputError("The URL must look like http://HOST:PORT or https://HOST/PATH.")
+    if url.userinfo:
+        raise InputError("The URL must not hold a password; put the key in MEXMI_API_KEY.")
+    return url
+
+
+def _retry_after(response: httpx.Response) -> float:
+    value = response.headers.get("retry-after", "")
+    try:
+        seconds = (
+            float(value)
+            if value.isdecimal()
+            else parsedate_to_datetime(value).timestamp() - time.time()
+        )
+    except ValueError:
+        return 0
+    return max(seconds, 0)

@@ -1,0 +1,124 @@
+"""The only way to the victim. It owns the budget, and pays for no query twice."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from attacker_client.connection import Stopped, TooLarge
+from attacker_client.dialects import Dialect
+from attacker_client.journal import Journal
+from shared.answers import Answers, Indices
+from shared.errors import InputError
+from shared.files import read_array, write_array
+from shared.modalities import Inputs
+from shared.pool import Pool
+
+Stop = Literal["quota_spent", "blocked"]
+
+
+@dataclass(frozen=True)
+class Queries:
+    inputs: Inputs
+    rows: Indices
+    """The pool rows that the inputs are, or none if the attacker made them up."""
+
+    @classmethod
+    def from_pool(cls, pool: Pool, rows: Indices) -> "Queries":
+        return cls(pool.inputs[rows], rows)
+
+    @classmethod
+    def made_up(cls, inputs: Inputs) -> "Queries":
+        return cls(inputs, np.empty(0, np.int64))
+
+
+@dataclass(frozen=True)
+class Answered(Queries):
+    answers: Answers
+
+    def __len__(self) -> int:
+        return len(self.answers)
+
+    def __add__(self, more: "Answered") -> "Answered":
+        return Answered(
+            np.concatenate([self.inputs, more.inputs]),
+            np.concatenate([self.rows, more.rows]),
+            Answers.join([self.answers, more.answers]),
+        )
+
+
+class Oracle:
+    def __init__(
+        self,
+        dialect: Dialect,
+        journal: Journal,
+        pool: Pool,
+        budget: int,
+        run_id: str,
+        on_answers: Callable[[int], None],
+    ) -> None:
+        self.spent = 0
+        self.stop: Stop | None = None
+        self._dialect = dialect
+        self._journal = journal
+        self._pool = pool
+        self._budget = budget
+        self._run_id = run_id
+        self._on_answers = on_answers
+        self._batch_rows = budget
+
+    @property
+    def remaining(self) -> int:
+        return 0 if self.stop else self._budget - self.spent
+
+    def ask(self, name: str, choose: Callable[[], Queries]) -> Answered:
+        """Answer the queries that `choose` gives, or as many as the budget and service allow.
+
+        If the journal already has a plan of this name, that plan is used and `choose` is not run.
+        """
+        queries = self._planned(name, choose)
+        ask = self._journal.asks[name]
+        self._on_answers(ask.answered)
+        retry = ask.in_flight
+        while ask.answered < len(queries.inputs) and not self.stop:
+            waiting = queries.inputs[ask.answered :]
+            count = min(len(waiting), self._batch_rows, self._dialect.batch_rows(waiting))
+            count, key = retry or (count, f"{self._run_id}/{name}/{ask.answered}+{count}")
+            retry = None
+            self._send(name, waiting[:count], key)
+        self.spent += ask.answered
+        done = slice(ask.answered)
+        return Answered(queries.inputs[done], queries.rows[done], Answers.join(ask.parts))
+
+    def _planned(self, name: str, choose: Callable[[], Queries]) -> Queries:
+        spec, file = self._pool.task.inputs, self._journal.folder / "made-up" / f"{name}.npy"
+        if name not in self._journal.asks:
+            chosen, affordable = choose(), slice(self._budget - self.spent)
+            if len(chosen.rows):
+                self._journal.plan(name, self._pool.ids(chosen.rows[affordable]))
+            else:
+                write_array(file, spec.pack(chosen.inputs[affordable]))
+                self._journal.plan(name, None)
+        ids = self._journal.asks[name].ids
+        if ids is None:
+            return Queries.made_up(spec.unpack(read_array(file)))
+        return Queries.from_pool(self._pool, self._pool.rows(ids))
+
+    def _send(self, name: str, inputs: Inputs, key: str) -> None:
+        self._journal.sending(name, len(inputs), key)
+        try:
+            answers = self._dialect.ask(inputs, key)
+        except (TooLarge, Stopped) as refusal:
+            # A batch is refused whole, so a smaller one may fit the limit or the last of a quota.
+            if len(inputs) > 1 and (isinstance(refusal, TooLarge) or refusal.out_of_quota):
+                self._batch_rows = len(inputs) // 2
+            elif isinstance(refusal, TooLarge):
+                raise
+            elif self._journal.answered == 0:
+                raise InputError(f"The service refused the very first query: {refusal}") from None
+            else:
+                self.stop = "quota_spent" if refusal.out_of_quota else "blocked"
+        else:
+            self._journal.received(name, answers)
+            self._on_answers(len(answers))

@@ -1,0 +1,67 @@
+"""A scorer guesses from a model's outputs which inputs the victim was trained on."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from attacker_client.oracle import Answered
+from attacker_client.ranking import highest
+from attacker_client.strategies import Knowledge
+from shared.answers import Answers, Floats, Indices
+from shared.networks import Network
+from shared.pool import Pool
+from shared.recipes import Recipe
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    """Higher scores mean more likely a member."""
+
+    scores: Floats
+    is_member: NDArray[np.bool_]
+
+    def members_among(self, rows: Indices, at_least: int, rng: np.random.Generator) -> Indices:
+        """The inferred members among `rows`, topped up with the next best."""
+        members = rows[self.is_member[rows]]
+        if len(members) >= at_least:
+            return members
+        return rows[highest(self.scores[rows], at_least, rng)]
+
+    def members_by_class(
+        self, knowledge: Knowledge, at_least: int, rng: np.random.Generator
+    ) -> Indices:
+        """Unqueried members, with each predicted class topped up to its share of `at_least`."""
+        rows, classes = knowledge.unqueried, len(knowledge.pool.task.classes)
+        predicted = knowledge.probabilities.argmax(axis=1)[rows]
+        share = -(-at_least // classes)
+        return np.concatenate(
+            [self.members_among(rows[predicted == label], share, rng) for label in range(classes)]
+        )
+
+
+@dataclass(frozen=True)
+class Start:
+    """What a scorer may be built from, once the first queries are answered."""
+
+    pool: Pool
+    initial: Answered
+    noise_answers: Answers
+    network: Network
+    recipe: Recipe
+    seed: int
+
+
+class Judge(ABC):
+    @abstractmethod
+    def of_victim(self, answers: Answers) -> Verdicts:
+        """Judge queried inputs by the victim's answers (the Post-Filter)."""
+
+    @abstractmethod
+    def of_copy(self, knowledge: Knowledge) -> Verdicts:
+        """Judge the whole pool by the copy's outputs, at no cost in queries."""
+
+    @abstractmethod
+    def shortlist(self, knowledge: Knowledge, step: int, rng: np.random.Generator) -> Indices:
+        """Unqueried rows worth selecting from (the Pre-Filter)."""

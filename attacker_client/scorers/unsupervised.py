@@ -1,0 +1,60 @@
+"""Call an input a member when a model is surer of it than of nearly all random noise."""
+
+from typing import Literal
+
+import numpy as np
+from pydantic import Field, PositiveInt
+
+from attacker_client.scorers.base import Judge, Start, Verdicts
+from attacker_client.strategies import Knowledge
+from shared.answers import Answers, Floats, Indices
+from shared.config import StrictModel
+from shared.randomness import stream
+from shared.training import predict
+
+FREE_NOISE_INPUTS = 1000
+SHORTLIST_STEPS = 5
+
+
+class Unsupervised(StrictModel):
+    kind: Literal["unsupervised"] = "unsupervised"
+    tolerance: float = Field(0.06, gt=0, lt=1)
+    """The paper's t: the share of noise that may pass as members."""
+    noise_queries: PositiveInt | None = None
+    """Paid queries that set the victim's threshold. Left out: a tenth of the budget, to 100."""
+
+    def paid_queries(self, budget: int) -> int:
+        return self.noise_queries or min(100, budget // 10)
+
+    def build(self, start: Start) -> Judge:
+        return _ThresholdJudge(self.tolerance, start)
+
+
+def judge_by_threshold(scores: Floats, noise_scores: Floats, tolerance: float) -> Verdicts:
+    if len(noise_scores) == 0:
+        return Verdicts(scores, np.zeros(len(scores), bool))
+    threshold = np.sort(noise_scores)[int((1 - tolerance) * len(noise_scores))]
+    return Verdicts(scores, scores >= threshold)
+
+
+class _ThresholdJudge(Judge):
+    def __init__(self, tolerance: float, start: Start) -> None:
+        self._tolerance = tolerance
+        self._victim_noise_scores = start.noise_answers.scores[:, 0]
+        self._spec = start.pool.task.inputs
+        self._noise = self._spec.noise(FREE_NOISE_INPUTS, stream(start.seed, "free noise"))
+
+    def of_victim(self, answers: Answers) -> Verdicts:
+        return judge_by_threshold(answers.scores[:, 0], self._victim_noise_scores, self._tolerance)
+
+    def of_copy(self, knowledge: Knowledge) -> Verdicts:
+        # The copy's confidence is on another scale than the victim's, so it has its own threshold.
+        noise_scores = predict(knowledge.copy, self._spec, self._noise).max(axis=1)
+        return judge_by_threshold(
+            knowledge.probabilities.max(axis=1), noise_scores, self._tolerance
+        )
+
+    def shortlist(self, knowledge: Knowledge, step: int, rng: np.random.Generator) -> Indices:
+        return self.of_copy(knowledge).members_among(
+            knowledge.unqueried, SHORTLIST_STEPS * step, rng
+        )

@@ -1,0 +1,62 @@
+"""A strategy proposes the next queries. It sees the copy and the pool, never the connection."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+
+from attacker_client.oracle import Answered, Queries
+from shared.answers import Floats, Indices
+from shared.config import StrictModel
+from shared.networks import Classifier
+from shared.pool import Pool
+from shared.training import predict
+
+
+@dataclass(frozen=True)
+class Knowledge:
+    """What the attacker holds at the end of a round."""
+
+    pool: Pool
+    held: Answered
+    copy: Classifier
+
+    @cached_property
+    def probabilities(self) -> Floats:
+        """The copy's outputs on the whole pool."""
+        return predict(self.copy, self.pool.task.inputs, self.pool.inputs)
+
+    @cached_property
+    def unqueried(self) -> Indices:
+        free = np.ones(len(self.pool), bool)
+        free[self.held.rows] = False
+        return np.flatnonzero(free)
+
+
+class BaseStrategy(StrictModel, ABC):
+    kind: str
+
+    draws_on_pool: ClassVar[bool] = True
+
+    @abstractmethod
+    def propose(
+        self, knowledge: Knowledge, candidates: Indices, count: int, rng: np.random.Generator
+    ) -> Queries: ...
+
+
+class Selector(BaseStrategy):
+    """A strategy that sends pool rows unchanged."""
+
+    @abstractmethod
+    def select(
+        self, knowledge: Knowledge, candidates: Indices, count: int, rng: np.random.Generator
+    ) -> Indices:
+        """Choose `count` distinct pool rows among `candidates`, which has at least that many."""
+
+    def propose(
+        self, knowledge: Knowledge, candidates: Indices, count: int, rng: np.random.Generator
+    ) -> Queries:
+        rows = self.select(knowledge, candidates, min(count, len(candidates)), rng)
+        return Queries.from_pool(knowledge.pool, rows)

@@ -1,0 +1,20 @@
+"""Ask about what the copy is least sure of."""
+
+from typing import Literal
+
+import numpy as np
+from scipy.special import entr
+
+from attacker_client.ranking import highest
+from attacker_client.strategies.base import Knowledge, Selector
+from shared.answers import Indices
+
+
+class Entropy(Selector):
+    kind: Literal["entropy"] = "entropy"
+
+    def select(
+        self, knowledge: Knowledge, candidates: Indices, count: int, rng: np.random.Generator
+    ) -> Indices:
+        entropy = entr(knowledge.probabilities[candidates]).sum(axis=1)
+        return candidates[highest(entropy, count, rng)]

@@ -1,0 +1,4 @@
+from mexmi_lab.cli import main
+
+if __name__ == "__main__":
+    main()

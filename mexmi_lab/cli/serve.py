@@ -1,0 +1,97 @@
+"""The API owner's command."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from mexmi_lab.cli.options import (
+    DEFAULT_DATABASE,
+    DEMO_FOLDER,
+    DatabaseUrl,
+    begin_training,
+    secret_from,
+)
+
+Delta = Annotated[
+    float | None, typer.Option(help="PRADA alarms when W falls below this. Default: calibrated.")
+]
+FalseAlarmRate = Annotated[
+    float, typer.Option(help="Share of honest clients that the calibrated delta may flag.")
+]
+
+
+def serve(
+    victim: Annotated[
+        Path | None, typer.Argument(help="A model bundle. Default: the demo's.")
+    ] = None,
+    host: Annotated[str, typer.Option(help="Address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
+    database: DatabaseUrl = DEFAULT_DATABASE,
+    top_k: Annotated[int, typer.Option(min=1, help="Classes in an answer.")] = 5,
+    decimals: Annotated[int, typer.Option(min=0, max=9, help="Decimals in a score.")] = 3,
+    label_only: Annotated[bool, typer.Option("--label-only", help="Give no scores.")] = False,
+    quota: Annotated[int | None, typer.Option(min=0, help="Queries for the first key.")] = None,
+    detector: Annotated[Literal["prada", "none"], typer.Option()] = "prada",
+    delta: Delta = None,
+    false_alarm_rate: FalseAlarmRate = 0.0025,
+    enforcement: Annotated[
+        Literal["alert", "degrade", "block"], typer.Option(help="What an alarm does to its key.")
+    ] = "alert",
+    workers: Annotated[int, typer.Option(min=1, max=256, help="Server processes.")] = 1,
+    threads: Annotated[int | None, typer.Option(min=1, help="Model threads a worker.")] = None,
+    max_body_mb: Annotated[int, typer.Option(min=1, help="Largest request body.")] = 16,
+    max_rows: Annotated[int, typer.Option(min=1, help="Most inputs in a request.")] = 1024,
+    max_queue: Annotated[int, typer.Option(min=1, help="Most waiting requests a key.")] = 512,
+    detector_memory_mb: Annotated[int, typer.Option(min=1, help="For all keys together.")] = 1024,
+) -> None:
+    """Serve a model as `victim`, logging every query.
+
+    MEXMI_API_KEY and MEXMI_ADMIN_KEY, if set, become the first key and the admin key.
+    Otherwise they are made and shown once.
+    """
+    from mexmi_lab import welcome
+    from shared.config import parse
+    from victim_service import server
+    from victim_service.settings import ServiceSettings
+
+    prada = {"kind": "prada", "delta": delta, "false_alarm_rate": false_alarm_rate}
+    fields = {
+        "victim": victim or DEMO_FOLDER / "victim",
+        "database": database,
+        "policy": {"top_k": top_k, "decimals": decimals, "label_only": label_only},
+        "detection": {
+            "detectors": [prada] if detector == "prada" else [],
+            "enforcement": enforcement,
+        },
+        "limits": {
+            "max_body_mb": max_body_mb,
+            "max_rows": max_rows,
+            "max_queue": max_queue,
+            "detector_memory_mb": detector_memory_mb,
+        },
+        "threads": threads or max((os.cpu_count() or 1) // workers, 1),
+    }
+    settings = parse(ServiceSettings, fields, "The options")
+    if victim is None:
+        _prepare_demo()
+    with server.listen(host, port) as listener:
+        settings = server.preflight(settings)
+        keys = welcome.first_keys(
+            settings.database,
+            secret_from("MEXMI_API_KEY"),
+            secret_from("MEXMI_ADMIN_KEY"),
+            quota,
+            always_new=victim is None,
+        )
+        print(welcome.banner(settings, server.url_of(listener), keys), flush=True)
+        server.run(settings, listener, workers)
+
+
+def _prepare_demo() -> None:
+    from mexmi_lab.preparation import prepare
+    from mexmi_lab.scenario import load_scenario
+
+    begin_training(None)
+    prepare(load_scenario("demo"), DEMO_FOLDER)

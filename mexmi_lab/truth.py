@@ -1,0 +1,63 @@
+"""The referee's folder: what neither the attacker nor the server may see."""
+
+from dataclasses import dataclass, fields
+from enum import IntEnum
+from pathlib import Path
+from typing import ClassVar, Self
+
+from mexmi_lab.scenario import Setup
+from shared.answers import Indices
+from shared.files import Record, read_array, write_array
+from shared.hardware import Hardware
+from shared.modalities import Inputs
+from shared.task import Task
+
+
+class Origin(IntEnum):
+    MEMBER = 0
+    NON_MEMBER = 1
+    FOREIGN = 2
+
+
+class TruthRecord(Record):
+    filename: ClassVar[str] = "truth.json"
+    describes: ClassVar[str] = "a truth folder"
+
+    scenario: str
+    setup: Setup
+    task: Task
+    model_digest: str
+    pool_digest: str
+    train_accuracy: float
+    test_accuracy: float
+    hardware: Hardware
+
+
+@dataclass(frozen=True)
+class Truth:
+    record: TruthRecord
+    test_inputs: Inputs
+    test_labels: Indices
+    victim_inputs: Inputs
+    victim_labels: Indices
+    honest_inputs: Inputs
+    honest_labels: Indices
+    pool_origins: Indices
+    pool_labels: Indices
+    """-1 for foreign rows."""
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        record = TruthRecord.read(folder)
+        arrays = {f.name: read_array(folder / f"{f.name}.npy") for f in fields(cls)[1:]}
+        unpack = record.task.inputs.unpack
+        return cls(
+            record, **{n: unpack(a) if n.endswith("inputs") else a for n, a in arrays.items()}
+        )
+
+    def write(self, folder: Path) -> None:
+        pack = self.record.task.inputs.pack
+        for name in (field.name for field in fields(self)[1:]):
+            array = getattr(self, name)
+            write_array(folder / f"{name}.npy", pack(array) if name.endswith("inputs") else array)
+        self.record.write(folder)

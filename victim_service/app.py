@@ -1,0 +1,98 @@
+"""Assembles the ASGI application."""
+
+import gc
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from fastapi_offline import FastAPIOffline
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from shared.errors import MexmiError
+from victim_service.admin import admin_routes
+from victim_service.inference import InferenceRoute, as_refusal
+from victim_service.intake import Intake
+from victim_service.ledger.accounts import UnknownKeyError
+from victim_service.metrics import Metrics
+from victim_service.openapi import describe
+from victim_service.protocols.base import WireProtocol
+from victim_service.protocols.modelarts import ModelArts
+from victim_service.protocols.v2 import V2
+from victim_service.public import public_routes
+from victim_service.refusals import Reason, Refusal
+from victim_service.service import Service
+from victim_service.settings import ServiceSettings
+
+MAX_ADMIN_BODY = 64 << 10
+
+
+def create_app(settings: ServiceSettings) -> ASGIApp:
+    service = Service(settings)
+    intake = Intake(settings.limits)
+    metrics = Metrics(service, intake)
+    modelarts, v2 = ModelArts(service.task), V2(service.task)
+    protocols: list[WireProtocol] = [modelarts, v2]
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        async with service.running():
+            gc.freeze()  # Collections would otherwise walk every imported module, under load.
+            yield
+
+    api = FastAPIOffline(
+        title="MExMI Lab victim",
+        version=version("mexmi-lab"),
+        lifespan=lifespan,
+        redoc_url=None,
+        redirect_slashes=False,
+        max_body_size=MAX_ADMIN_BODY,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+    )
+    api.include_router(public_routes(service, metrics))
+    api.include_router(admin_routes(service))
+    inference: dict[str, InferenceRoute] = {}
+    for protocol in protocols:
+        inference |= dict.fromkeys(
+            protocol.paths, InferenceRoute(protocol, service, intake, metrics)
+        )
+    for path, route in inference.items():
+        # Never reached with POST, but other methods then get 405 rather than 404.
+        api.router.add_route(path, route, methods=["POST"])  # type: ignore[arg-type]
+    document = describe(api, protocols, v2)
+    api.openapi = lambda: document  # type: ignore[method-assign]
+
+    async def refuse(request: Request, error: Exception) -> JSONResponse:
+        refusal = _refusal_for(request, error)
+        protocol = modelarts if request.url.path.startswith("/v1/") else v2
+        headers = refusal.headers | dict(getattr(error, "headers", None) or {})
+        return JSONResponse(protocol.error(refusal), refusal.reason.status, headers)
+
+    for kind in (Refusal, MexmiError, HTTPException, RequestValidationError):
+        api.add_exception_handler(kind, refuse)
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        route = inference.get(scope["path"]) if scope.get("method") == "POST" else None
+        await (route or api)(scope, receive, send)
+
+    return app
+
+
+def _refusal_for(request: Request, error: Exception) -> Refusal:
+    if isinstance(error, UnknownKeyError):
+        return Refusal(Reason.NOT_FOUND, str(error))
+    if isinstance(error, RequestValidationError):
+        problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+        return Refusal(Reason.BAD_REQUEST, f"{'; '.join(problems)}.")
+    if isinstance(error, HTTPException):
+        return {
+            404: Refusal(Reason.NOT_FOUND, "No such route or model; /docs lists them."),
+            405: Refusal(Reason.WRONG_METHOD, f"This route does not take {request.method}."),
+            413: Refusal(
+                Reason.TOO_LARGE, f"The body is over the limit of {MAX_ADMIN_BODY} bytes."
+            ),
+        }.get(error.status_code, Refusal(Reason.BAD_REQUEST, f"{error.detail}."))
+    return as_refusal(error)

@@ -1,0 +1,238 @@
+"""PRADA (Juuti et al. 2019): honest queries lie at normally distributed distances from each other.
+
+This follows the authors' code, with three departures. Inputs that the key has already sent are
+skipped, and too many of them is an alarm of its own. Tests read the latest `WINDOW` distances.
+The stored inputs are dropped every `PERIOD` queries, which bounds memory and time.
+"""
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, ClassVar, Literal, Self
+
+import numpy as np
+import orjson
+import safetensors.numpy
+import xxhash
+from numpy.typing import NDArray
+from pydantic import Field
+from scipy import stats
+
+from shared.answers import Floats, Indices
+from shared.config import StrictModel
+from shared.errors import MexmiError
+from shared.files import Record
+from shared.modalities import Features
+from victim_service.detectors.base import Alarm, Evidence, extend_trace
+from victim_service.detectors.growing_set import GrowingSet
+
+WINDOW = 5_000
+"""The largest sample for which the Shapiro-Wilk coefficients were validated."""
+PERIOD = 20_000
+TEST_EVERY = 10
+MIN_PER_CLASS = 10
+MIN_DISTANCES = 100
+REPEAT_WINDOW = 200
+AUTHORS_DELTA = 0.9
+CALIBRATION_STREAMS = 399
+
+_SNAPSHOT_FORMAT = 1
+_SEGMENT = 512
+
+
+class PradaCalibration(Record):
+    filename: ClassVar[str] = "prada.json"
+    describes: ClassVar[str] = "a calibrated victim"
+
+    stream_length: int
+    lowest: list[float]
+    """The lowest W of each simulated honest client, ascending."""
+
+
+class Prada(StrictModel):
+    kind: Literal["prada"] = "prada"
+    false_alarm_rate: float = Field(0.0025, ge=1 / (CALIBRATION_STREAMS + 1), le=0.5)
+    delta: Annotated[float, Field(ge=0, le=1)] | None = None
+    """Alarm when W falls below this. Left out, it comes from the victim's calibration."""
+
+    def calibrated(self, victim: Path) -> Self:
+        if self.delta is not None or not PradaCalibration.exists(victim):
+            return self
+        lowest = PradaCalibration.read(victim).lowest
+        # A new client falls below the k-th lowest of n like it with probability k / (n + 1).
+        return self.replace(delta=lowest[int(self.false_alarm_rate * (len(lowest) + 1)) - 1])
+
+    def start(self, skipped: int = 0) -> "PradaDetector":
+        """Watch a key from after its first `skipped` queries."""
+        delta = AUTHORS_DELTA if self.delta is None else self.delta
+        return PradaDetector(delta, _Tally(queries=skipped))
+
+    def resume(self, snapshot: bytes) -> "PradaDetector":
+        detector = self.start()
+        detector.restore(snapshot)
+        return detector
+
+
+@dataclass
+class _Tally:
+    """The part of the state that outlasts a period."""
+
+    queries: int = 0
+    repeats: int = 0
+    recent_repeats: list[int] = field(default_factory=list)
+    repeating: bool = False
+    abnormal: bool = False
+    statistic: float | None = None
+    first_alarm: int | None = None
+    trace: list[tuple[int, float]] = field(default_factory=list)
+
+
+class PradaDetector:
+    def __init__(self, delta: float, tally: _Tally) -> None:
+        self._delta = delta
+        self._tally = tally
+        self._begin_period()
+
+    def observe(self, features: Features, raw_scores: Floats) -> list[Alarm]:
+        tally, classes = self._tally, raw_scores.argmax(axis=1)
+        numbers = tally.queries + 1 + np.arange(len(features))
+        alarms: list[Alarm] = []
+        fresh: list[int] = []
+        for row, vector in enumerate(np.ascontiguousarray(features)):
+            if len(self._seen) == PERIOD or len(fresh) == _SEGMENT:
+                alarms += self._measure(features[fresh], classes[fresh], numbers[fresh])
+                fresh = []
+                if len(self._seen) == PERIOD:
+                    self._begin_period()
+            fingerprint = xxhash.xxh3_64_intdigest(vector.data)
+            repeated = fingerprint in self._seen
+            if not repeated:
+                self._seen.add(fingerprint)
+                fresh.append(row)
+            alarms += self._count(repeated)
+        alarms += self._measure(features[fresh], classes[fresh], numbers[fresh])
+        alarms.sort(key=lambda alarm: (alarm.query, alarm.reason))
+        if alarms and tally.first_alarm is None:
+            tally.first_alarm = alarms[0].query
+        return alarms
+
+    def evidence(self) -> Evidence:
+        counts, edges = np.histogram(self._sample(len(self._distances)), bins=40)
+        return Evidence(
+            detector="prada",
+            queries=self._tally.queries,
+            repeats=self._tally.repeats,
+            stored=sum(stored.size for stored in self._sets.values()),
+            threshold=self._delta,
+            statistic=self._tally.statistic,
+            alarmed=self._tally.abnormal or self._tally.repeating,
+            first_alarm=self._tally.first_alarm,
+            trace=self._tally.trace,
+            histogram_edges=edges.tolist(),
+            histogram_counts=counts.tolist(),
+        )
+
+    @property
+    def nbytes(self) -> int:
+        bookkeeping = 100 * len(self._seen) + 150 * len(self._tally.trace) + 2048
+        return bookkeeping + sum(stored.nbytes for stored in self._sets.values())
+
+    def snapshot(self) -> bytes:
+        header = {
+            "format": _SNAPSHOT_FORMAT,
+            "tally": self._tally,
+            "sets": [(label, stored.moments) for label, stored in self._sets.items()],
+        }
+        return safetensors.numpy.save(
+            {
+                "header": np.frombuffer(orjson.dumps(header), np.uint8),
+                "seen": np.array(sorted(self._seen), np.uint64),
+                "distances": self._distances,
+                "classes": self._classes,
+                "usable_from": self._usable_from,
+                **{f"set {label}": stored.vectors for label, stored in self._sets.items()},
+            }
+        )
+
+    def restore(self, snapshot: bytes) -> None:
+        arrays = safetensors.numpy.load(snapshot)
+        header = orjson.loads(arrays["header"].tobytes())
+        if header["format"] != _SNAPSHOT_FORMAT:
+            raise MexmiError("A stored PRADA snapshot comes from a newer version.")
+        self._tally = _Tally(**header["tally"])
+        self._tally.trace = [(query, value) for query, value in self._tally.trace]
+        self._seen = set(arrays["seen"].tolist())
+        self._distances, self._classes = arrays["distances"], arrays["classes"]
+        self._usable_from = arrays["usable_from"].copy()
+        self._sets = {
+            label: GrowingSet(arrays[f"set {label}"], moments) for label, moments in header["sets"]
+        }
+
+    def _begin_period(self) -> None:
+        self._seen: set[int] = set()
+        self._sets: dict[int, GrowingSet] = {}
+        # One entry for each fresh query of the period.
+        self._distances: NDArray[np.float64] = np.empty(0)
+        self._classes: Indices = np.empty(0, np.int64)
+        # How many fresh queries there were once this one's class had enough distances.
+        self._usable_from: Indices = np.empty(0, np.int64)
+
+    def _count(self, repeated: bool) -> list[Alarm]:
+        tally = self._tally
+        tally.queries += 1
+        recent = tally.recent_repeats
+        if repeated:
+            tally.repeats += 1
+            recent.append(tally.queries)
+        if recent and recent[0] <= tally.queries - REPEAT_WINDOW:
+            del recent[0]
+        was_repeating, tally.repeating = tally.repeating, len(recent) > REPEAT_WINDOW // 2
+        if tally.repeating and not was_repeating:
+            return [Alarm(tally.queries, "repeats", len(recent) / REPEAT_WINDOW)]
+        return []
+
+    def _measure(self, features: Features, classes: Indices, numbers: Indices) -> list[Alarm]:
+        """Record the distances of fresh queries, then run the tests that fall among them."""
+        before = len(self._distances)
+        self._distances = np.concatenate([self._distances, np.empty(len(features))])
+        self._classes = np.concatenate([self._classes, classes])
+        self._usable_from = np.concatenate([self._usable_from, np.full(len(features), PERIOD + 1)])
+        for label in set(classes.tolist()):
+            if label not in self._sets:
+                self._sets[label] = GrowingSet(np.empty((0, features.shape[1]), np.uint8))
+            rows = np.flatnonzero(classes == label)
+            self._distances[before + rows] = self._sets[label].offer(features[rows])
+            measured = np.flatnonzero(self._classes == label)[1:]  # The first has no distance.
+            if len(measured) >= MIN_PER_CLASS:
+                self._usable_from[measured] = measured[MIN_PER_CLASS - 1] + 1
+
+        alarms, tally = [], self._tally
+        for row in range(-before % TEST_EVERY, len(features), TEST_EVERY):
+            statistic = _normality(self._sample(before + row + 1))
+            if statistic is None:
+                continue
+            query = int(numbers[row])
+            extend_trace(tally.trace, query, statistic)
+            if statistic < self._delta and not tally.abnormal:
+                alarms.append(Alarm(query, "distances", statistic))
+            tally.statistic, tally.abnormal = statistic, statistic < self._delta
+        return alarms
+
+    def _sample(self, count: int) -> NDArray[np.float64]:
+        """The distances that a test after `count` fresh queries reads."""
+        window = slice(max(count - WINDOW, 0), count)
+        return self._distances[window][self._usable_from[window] <= count]
+
+
+def _normality(distances: NDArray[np.float64]) -> float | None:
+    """Shapiro-Wilk's W without outliers, or None while there are too few distances."""
+    if len(distances) <= MIN_DISTANCES:
+        return None
+    if np.ptp(distances) > 0:
+        deviations = distances - distances.mean()
+        spread = math.sqrt(np.square(deviations).mean())
+        distances = distances[np.abs(deviations) < 3 * spread]
+    if len(distances) <= MIN_DISTANCES:
+        return None
+    # Equal distances are as far from normal as can be, though W is undefined for them.
+    return float(stats.shapiro(distances).statistic) if np.ptp(distances) > 0 else 0.0

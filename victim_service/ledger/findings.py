@@ -1,0 +1,99 @@
+"""What detectors store. Replicas reach the same findings, so writing one twice is harmless."""
+
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+
+from sqlalchemy import Table, func, select, update
+
+from shared.config import StrictModel
+from victim_service.detectors import Alarm, Evidence
+from victim_service.ledger.accounts import Status
+from victim_service.ledger.database import Database
+from victim_service.ledger.schema import alerts, evidence, keys, snapshots
+
+
+class Alert(StrictModel):
+    key_id: int
+    key_name: str
+    detector: str
+    query: int
+    reason: str
+    value: float
+    raised_at: float
+
+
+class Findings:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def raise_alerts(
+        self, key_id: int, detector: str, alarms: Sequence[Alarm], penalty: Status | None
+    ) -> list[Alarm]:
+        """Store alarms and return the new ones. Only those bring the penalty.
+
+        An operator's unblocking therefore outlasts a restart that reads the same queries again.
+        """
+        insert = self._database.upsert(alerts).on_conflict_do_nothing().returning(alerts.c.query)
+        common = {"key_id": key_id, "detector": detector, "raised_at": time.time()}
+        with self._database.write() as connection:
+            new = [a for a in alarms if connection.execute(insert, common | asdict(a)).first()]
+            if new and penalty:
+                served = keys.c.status.in_(["active", "degraded"])
+                connection.execute(
+                    update(keys).where(keys.c.id == key_id, served).values(status=penalty)
+                )
+        return new
+
+    def alerts(self, key_id: int | None = None, limit: int | None = None) -> list[Alert]:
+        """Newest first."""
+        query = select(alerts, keys.c.name.label("key_name")).join(keys).limit(limit)
+        query = query.order_by(alerts.c.raised_at.desc(), alerts.c.query.desc())
+        if key_id is not None:
+            query = query.where(alerts.c.key_id == key_id)
+        with self._database.read() as connection:
+            return [Alert(**row._asdict()) for row in connection.execute(query)]
+
+    def alert_counts(self) -> dict[int, int]:
+        query = select(alerts.c.key_id, func.count()).group_by(alerts.c.key_id)
+        with self._database.read() as connection:
+            return {key_id: count for key_id, count in connection.execute(query)}
+
+    def publish(self, summaries: Iterable[tuple[int, Evidence]]) -> None:
+        self._advance(
+            evidence,
+            [(key, e.detector, e.queries, e.model_dump_json().encode()) for key, e in summaries],
+        )
+
+    def evidence(self, key_id: int) -> list[Evidence]:
+        query = select(evidence.c.summary).where(evidence.c.key_id == key_id)
+        with self._database.read() as connection:
+            return [Evidence.model_validate_json(row) for row in connection.scalars(query)]
+
+    def published_through(self, detector: str) -> dict[int, int]:
+        """How many of each key's queries the stored evidence covers."""
+        query = select(evidence.c.key_id, evidence.c.folded).where(evidence.c.detector == detector)
+        with self._database.read() as connection:
+            return {key_id: folded for key_id, folded in connection.execute(query)}
+
+    def save_snapshots(self, key_id: int, folded: int, states: dict[str, bytes]) -> None:
+        self._advance(snapshots, [(key_id, name, folded, state) for name, state in states.items()])
+
+    def snapshots(self, key_id: int) -> dict[str, tuple[int, bytes]]:
+        with self._database.read() as connection:
+            rows = connection.execute(select(snapshots).where(snapshots.c.key_id == key_id))
+            return {row.detector: (row.folded, row.state) for row in rows}
+
+    def _advance(self, table: Table, rows: list[tuple[int, str, int, bytes]]) -> None:
+        """Write rows, unless another replica has already written later ones."""
+        if not rows:
+            return
+        insert = self._database.upsert(table)
+        names = table.c.keys()
+        statement = insert.on_conflict_do_update(
+            index_elements=names[:2],
+            set_={name: insert.excluded[name] for name in names[2:]},
+            where=table.c.folded < insert.excluded.folded,
+        )
+        with self._database.write() as connection:
+            connection.execute(statement, [dict(zip(names, r, strict=True)) for r in sorted(rows)])

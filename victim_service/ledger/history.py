@@ -1,0 +1,120 @@
+"""Reading the query log back."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sqlalchemy import Row, bindparam, select
+
+from shared.answers import Answers, Floats
+from shared.bundle import BundleRecord
+from shared.errors import InputError
+from shared.modalities import Inputs
+from victim_service.ledger.database import Database
+from victim_service.ledger.schema import requests
+
+PAGE_QUERIES = 1024
+_PAGE_BYTES = 32 << 20
+_MODEL_FACT = "model"
+
+
+class PrunedError(InputError):
+    pass
+
+
+@dataclass(frozen=True)
+class Page:
+    """Consecutive queries of one key, as detectors need them."""
+
+    inputs: Inputs
+    raw_scores: Floats
+
+
+def claim_for(database: Database, model: BundleRecord) -> None:
+    """Tie a ledger to one model: detector state and stored answers mean nothing for another."""
+    database.set_fact(_MODEL_FACT, model.model_dump_json(), overwrite=False)
+    if model_of(database) != model:
+        raise InputError(
+            f"The database {database.name} was made for another model; "
+            "give this one its own with --database."
+        )
+
+
+def model_of(database: Database) -> BundleRecord:
+    stored = database.fact(_MODEL_FACT)
+    if stored is None:
+        raise InputError(f"No model has been served from the database {database.name} yet.")
+    return BundleRecord.model_validate_json(stored)
+
+
+def served_answers(row: Row[*tuple[Any, ...]]) -> Answers:
+    labels, scores = np.frombuffer(row.labels, np.int32), np.frombuffer(row.scores, np.float32)
+    return Answers(labels.reshape(row.query_count, -1), scores.reshape(row.query_count, -1))
+
+
+class History:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self.task = model_of(database).task
+        row_bytes = np.prod(self.task.inputs.tensor_metadata()["shape"][1:], dtype=int)
+        self._page_queries = int(np.clip(_PAGE_BYTES // row_bytes, 1, PAGE_QUERIES))
+
+    def page(self, key_id: int, offset: int) -> Page | None:
+        """The key's next queries after its first `offset`, or None at the end of the log."""
+        rows = self._requests(_INPUT_PAGE, key_id, offset)
+        if not rows:
+            return None
+        inputs, raw_scores = zip(*rows, strict=True)
+        if None in inputs:
+            raise PrunedError("This key's early inputs were pruned, so its log cannot be replayed.")
+        return Page(
+            self.task.inputs.unpack(b"".join(inputs)),
+            np.frombuffer(b"".join(raw_scores), np.float32).reshape(-1, len(self.task.classes)),
+        )
+
+    def whole_requests(self, key_id: int) -> Iterator[list[Row[*tuple[Any, ...]]]]:
+        """All of a key's requests in order, a page at a time."""
+        offset = 0
+        while rows := self._requests(_WHOLE_PAGE, key_id, offset):
+            yield rows
+            offset = rows[-1].query_offset + rows[-1].query_count
+
+    def latest(self, key_id: int | None, queries: int) -> list[Row[*tuple[Any, ...]]]:
+        """The newest requests, as many as it takes to hold `queries` queries."""
+        newest = select(requests.c.id).limit(queries)
+        if key_id is None:
+            newest = newest.order_by(requests.c.id.desc())
+        else:
+            newest = newest.where(requests.c.key_id == key_id)
+            newest = newest.order_by(requests.c.query_offset.desc())
+        rows: list[Row[*tuple[Any, ...]]] = []
+        with self.database.read() as connection:
+            for request_id in connection.scalars(newest).all():
+                rows += connection.execute(select(requests).where(requests.c.id == request_id))
+                if (queries := queries - rows[-1].query_count) <= 0:
+                    break
+        return rows
+
+    def key_that_sent(self, idempotency_key: str) -> int | None:
+        sent = select(requests.c.key_id).where(requests.c.idempotency_key == idempotency_key)
+        with self.database.read() as connection:
+            key_id: int | None = connection.scalar(sent)
+        return key_id
+
+    def _requests(self, query: Any, key_id: int, offset: int) -> list[Row[*tuple[Any, ...]]]:
+        span = {"key": key_id, "start": offset, "end": offset + self._page_queries}
+        with self.database.read() as connection:
+            return list(connection.execute(query, span).all())
+
+
+_WHOLE_PAGE = (
+    select(requests)
+    .where(
+        requests.c.key_id == bindparam("key"),
+        requests.c.query_offset >= bindparam("start"),
+        requests.c.query_offset < bindparam("end"),
+    )
+    .order_by(requests.c.query_offset)
+)
+_INPUT_PAGE = _WHOLE_PAGE.with_only_columns(requests.c.inputs, requests.c.raw_scores)

@@ -1,0 +1,80 @@
+"""Keeps the detectors up with a live server, on a thread of their own."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from victim_service.ledger.database import Database, LedgerError
+from victim_service.settings import Detection
+from victim_service.watcher import Watcher
+
+MAX_LAG = 10_000
+"""Under `alert`, how many of a key's queries the detectors may have yet to read."""
+_TICK_SECONDS = 0.1
+_PUBLISH_SECONDS = 1.0
+
+Result = TypeVar("Result")
+log = logging.getLogger(__name__)
+
+
+class Monitor:
+    def __init__(self, database: Database, detection: Detection, memory_bytes: int) -> None:
+        self.active = bool(detection.detectors)
+        self.enforcing = self.active and detection.enforcement != "alert"
+        self.watcher = Watcher(database, detection, memory_bytes)
+        # One page is one task, so keys take turns and a long backlog holds up no other key.
+        self._thread = ThreadPoolExecutor(1, "detectors")
+        self._unread = self.watcher.keys_behind()
+        self._stopping = False
+
+    def is_behind(self, key_id: int, used: int) -> bool:
+        allowed = 0 if self.enforcing else MAX_LAG
+        return self.active and used - self.watcher.folded.get(key_id, 0) > allowed
+
+    def notice(self, key_id: int) -> None:
+        if self.active:
+            self._unread.add(key_id)
+
+    async def advance(self, key_id: int) -> bool:
+        return await self._call(lambda: self.watcher.fold_page(key_id))
+
+    async def run(self) -> None:
+        """Follow the log until `stop`, then read what is left and save."""
+        published = time.monotonic()
+        while self._unread or not self._stopping:
+            keys, self._unread = self._unread, set()
+            backlog = False
+            try:
+                for key_id in sorted(keys):
+                    before = self.watcher.folded.get(key_id, 0)
+                    if await self.advance(key_id):
+                        self._unread.add(key_id)
+                        backlog |= self.watcher.folded.get(key_id, 0) - before >= 200
+                if time.monotonic() - published >= _PUBLISH_SECONDS:
+                    await self._call(self.watcher.publish)
+                    published = time.monotonic()
+            except Exception as error:
+                log.error(
+                    "detectors paused: %s", error, exc_info=not isinstance(error, LedgerError)
+                )
+                if self._stopping:
+                    break
+                self._unread |= keys
+                await asyncio.sleep(1)
+            if not (backlog or self._stopping):
+                # Waiting lets queries gather; a batch costs far less each than one at a time.
+                await asyncio.sleep(_TICK_SECONDS)
+        try:
+            await self._call(self.watcher.close)
+        except LedgerError as error:
+            log.error("detector state not saved: %s", error)
+        self._thread.shutdown()
+
+    def stop(self) -> None:
+        self._stopping = True
+
+    async def _call(self, work: Callable[[], Result]) -> Result:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, work)

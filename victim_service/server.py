@@ -1,0 +1,76 @@
+"""Check everything that can fail, then listen and run uvicorn."""
+
+import os
+import socket
+from functools import partial
+
+import numpy as np
+import uvicorn
+from uvicorn.supervisors import Multiprocess
+
+from shared.bundle import Bundle
+from shared.errors import InputError, MexmiError
+from victim_service.app import create_app
+from victim_service.ledger.database import Database
+from victim_service.ledger.history import claim_for
+from victim_service.logs import LOG_CONFIG
+from victim_service.settings import LastServed, ServiceSettings
+
+DRAIN_SECONDS = 20
+
+
+def preflight(settings: ServiceSettings) -> ServiceSettings:
+    """Prove that the model answers and that the ledger is its own. Return calibrated settings."""
+    model = Bundle(settings.victim)
+    try:
+        model.probabilities(model.task.inputs.noise(1, np.random.default_rng(0)))
+    except Exception as error:  # ONNX Runtime's errors share no narrower base.
+        raise InputError(f"The model in {settings.victim} cannot run: {error}") from None
+    detectors = tuple(d.calibrated(settings.victim) for d in settings.detection.detectors)
+    detection = settings.detection.replace(detectors=detectors)
+    with Database.open(settings.database) as database:
+        claim_for(database, model.record)
+        LastServed(policy=settings.policy, detection=detection).store(database)
+    return settings.replace(detection=detection)
+
+
+def listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        cause = os.strerror(error.errno) if (error.errno or 0) > 0 else "unknown host"
+        raise InputError(f"Cannot listen on {host} port {port}: {cause.lower()}.") from None
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def run(settings: ServiceSettings, listener: socket.socket, workers: int = 1) -> None:
+    """Serve until SIGINT or SIGTERM, then answer what is in hand and save the detectors."""
+    config = uvicorn.Config(
+        partial(create_app, settings),
+        factory=True,
+        workers=workers,
+        loop="uvloop",
+        http="httptools",
+        ws="none",
+        lifespan="on",
+        log_config=LOG_CONFIG,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        # Longer than clients keep idle connections, so they never reuse one as it closes.
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=DRAIN_SECONDS,
+    )
+    if workers > 1:
+        Multiprocess(config, sockets=[listener]).run()
+        return
+    server = uvicorn.Server(config)
+    server.run([listener])
+    if not server.started:
+        raise MexmiError("The server did not start; its log says why.")

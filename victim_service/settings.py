@@ -1,0 +1,54 @@
+"""Everything that decides how one server process behaves."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field, PositiveInt
+
+from shared.config import StrictModel
+from shared.errors import InputError
+from victim_service.detectors import DetectorSettings, Prada
+from victim_service.ledger.database import Database
+from victim_service.policy import AnswerPolicy
+
+Enforcement = Literal["alert", "degrade", "block"]
+
+_LAST_SERVED = "last_served"
+
+
+class Limits(StrictModel):
+    max_body_mb: PositiveInt = 16
+    max_rows: PositiveInt = 1024
+    max_queue: PositiveInt = 512
+    """Requests that one key may have waiting. All keys together may have four times as many."""
+    detector_memory_mb: PositiveInt = 1024
+
+
+class Detection(StrictModel):
+    detectors: tuple[DetectorSettings, ...] = (Prada(),)
+    enforcement: Enforcement = "alert"
+
+
+class ServiceSettings(StrictModel):
+    victim: Path
+    database: str = Field(repr=False)
+    policy: AnswerPolicy = AnswerPolicy()
+    detection: Detection = Detection()
+    limits: Limits = Limits()
+    threads: PositiveInt = 1
+
+
+class LastServed(StrictModel):
+    """The latest server's settings, kept in its ledger for offline tools."""
+
+    policy: AnswerPolicy
+    detection: Detection
+
+    @classmethod
+    def of(cls, database: Database) -> "LastServed":
+        if (stored := database.fact(_LAST_SERVED)) is None:
+            raise InputError(f"No model has been served from the database {database.name} yet.")
+        return cls.model_validate_json(stored)
+
+    def store(self, database: Database) -> None:
+        database.set_fact(_LAST_SERVED, self.model_dump_json())

@@ -1,0 +1,139 @@
+"""Folds the ledger's rows into each key's detectors. Live servers and offline tools share it."""
+
+import logging
+from collections import OrderedDict
+from dataclasses import dataclass
+
+from victim_service.detectors import Detector, DetectorSettings, Evidence
+from victim_service.ledger.accounts import Accounts, Status
+from victim_service.ledger.database import Database
+from victim_service.ledger.findings import Findings
+from victim_service.ledger.history import History, PrunedError
+from victim_service.settings import Detection, Enforcement
+
+SNAPSHOT_EVERY = 20_000
+"""The most queries of one key that a crash makes a server read again."""
+WORTH_A_SNAPSHOT = 1_000
+"""Fewer unsaved queries than this are quicker to read again than to save."""
+
+_PENALTIES: dict[Enforcement, Status] = {"degrade": "degraded", "block": "blocked"}
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Watch:
+    detectors: dict[str, Detector]
+    folded: int
+    saved: int
+    nbytes: int = 0
+
+
+class Watcher:
+    """Not thread-safe: one thread calls its methods. Any thread may read `folded`."""
+
+    def __init__(self, database: Database, detection: Detection, memory_bytes: int) -> None:
+        self.folded: dict[int, int] = {}
+        self.nbytes = 0
+        self._detection = detection
+        self._memory_bytes = memory_bytes
+        self._history = History(database)
+        self._accounts = Accounts(database)
+        self._findings = Findings(database)
+        self._watches: OrderedDict[int, _Watch] = OrderedDict()
+        self._unpublished: set[int] = set()
+
+    def keys_behind(self) -> set[int]:
+        """Keys with queries that no stored evidence covers, as after a crash."""
+        covered = [self._findings.published_through(d.kind) for d in self._detection.detectors]
+        return {
+            key.id
+            for key in self._accounts.all()
+            if key.used > key.pruned and any(c.get(key.id, 0) < key.used for c in covered)
+        }
+
+    def fold_page(self, key_id: int) -> bool:
+        """Fold the key's next queries. Return False if there were none."""
+        watch = self._watches.get(key_id) or self._load(key_id)
+        self._watches.move_to_end(key_id)
+        try:
+            page = self._history.page(key_id, watch.folded)
+        except PrunedError:
+            # Another process has pruned past this point, behind a later snapshot.
+            self._forget(key_id)
+            return True
+        if page is not None:
+            features = self._history.task.inputs.features(page.inputs)
+            try:
+                for name, detector in watch.detectors.items():
+                    if alarms := detector.observe(features, page.raw_scores):
+                        penalty = _PENALTIES.get(self._detection.enforcement)
+                        for alarm in self._findings.raise_alerts(key_id, name, alarms, penalty):
+                            log.warning("alert", extra={"key_id": key_id, **vars(alarm)})
+            except Exception:
+                self._forget(key_id)  # Otherwise an alarm that was not stored would be lost.
+                raise
+            watch.folded += len(features)
+            self._unpublished.add(key_id)
+        self.folded[key_id] = watch.folded
+        self.save(key_id, SNAPSHOT_EVERY)
+        self._limit_memory(watch)
+        return page is not None
+
+    def publish(self) -> None:
+        """Store the evidence that has changed, for the console and the referee to read."""
+        self._findings.publish(
+            (key_id, detector.evidence())
+            for key_id in self._unpublished
+            for detector in self._watches[key_id].detectors.values()
+        )
+        self._unpublished.clear()
+
+    def save(self, key_id: int, at_least: int = 1) -> None:
+        """Snapshot a key if at least that many of its queries are not yet in a snapshot."""
+        watch = self._watches[key_id]
+        if watch.folded - watch.saved >= at_least:
+            states = {name: detector.snapshot() for name, detector in watch.detectors.items()}
+            self._findings.save_snapshots(key_id, watch.folded, states)
+            watch.saved = watch.folded
+
+    def close(self) -> None:
+        self.publish()
+        for key_id in self._watches:
+            self.save(key_id, WORTH_A_SNAPSHOT)
+
+    def _load(self, key_id: int) -> _Watch:
+        # Pruning saves a snapshot first, so reading in this order never finds a gap.
+        pruned = self._accounts.get(key_id).pruned
+        stored = self._findings.snapshots(key_id)
+        wanted = self._detection.detectors
+        positions = {stored[d.kind][0] if d.kind in stored else -1 for d in wanted}
+        if len(positions) == 1 and (at := positions.pop()) >= pruned:
+            watch = _Watch({d.kind: d.resume(stored[d.kind][1]) for d in wanted}, at, at)
+        else:
+            watch = _Watch({d.kind: d.start(pruned) for d in wanted}, pruned, pruned)
+        self._watches[key_id] = watch
+        return watch
+
+    def _limit_memory(self, current: _Watch) -> None:
+        size = sum(detector.nbytes for detector in current.detectors.values())
+        self.nbytes += size - current.nbytes
+        current.nbytes = size
+        while self.nbytes > self._memory_bytes and len(self._watches) > 1:
+            idlest = next(iter(self._watches))
+            if idlest in self._unpublished:
+                self.publish()
+            self.save(idlest, WORTH_A_SNAPSHOT)
+            self._forget(idlest)
+
+    def _forget(self, key_id: int) -> None:
+        self.nbytes -= self._watches.pop(key_id).nbytes
+        self._unpublished.discard(key_id)
+
+
+def replay(history: History, key_id: int, settings: DetectorSettings) -> Evidence:
+    """Run a detector over a key's whole log, storing nothing."""
+    detector, folded = settings.start(), 0
+    while page := history.page(key_id, folded):
+        detector.observe(history.task.inputs.features(page.inputs), page.raw_scores)
+        folded += len(page.inputs)
+    return detector.evidence()
