@@ -47,7 +47,7 @@ def boost(
 
         targets = mix(torch.cat([targets, guess, guess]))
         weights = mix(torch.cat([weights, weights.new_ones(2 * BATCH)]))
-        logits = network.body(mix(embedded)).float()
+        logits: torch.Tensor = network.body(mix(embedded)).float()
         supervised = weighted_cross_entropy(logits[:BATCH], targets[:BATCH], weights[:BATCH])
         errors = weights[BATCH:, None] * (logits[BATCH:].softmax(dim=1) - targets[BATCH:])
         return supervised + UNLABELLED_WEIGHT * done * errors.square().mean()

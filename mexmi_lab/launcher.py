@@ -22,7 +22,7 @@ def served(settings: ServiceSettings, log_path: Path) -> Iterator[str]:
         log_path.open("ab") as log,
         subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=log, text=True) as server,
     ):
-        assert server.stdin and server.stdout
+        assert server.stdout is not None
         try:
             print(settings.model_dump_json(), file=server.stdin, flush=True)
             if not (url := server.stdout.readline().strip()):

@@ -33,7 +33,7 @@ def device() -> torch.device:
 def has_bfloat16() -> bool:
     """Only native support counts: emulated bfloat16 is slower than float32."""
     if device().type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     capabilities = torch.cpu.get_capabilities()
     return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
 

@@ -94,7 +94,11 @@ def encode(
     """Return a body and, if any tensor is named in `binary`, the length of its JSON part."""
     listed, blobs = [], []
     for name, values in tensors.items():
-        entry = {"name": name, "datatype": DATATYPES[values.dtype], "shape": values.shape}
+        entry: dict[str, Any] = {
+            "name": name,
+            "datatype": DATATYPES[values.dtype],
+            "shape": values.shape,
+        }
         flat = values.ravel()
         if name in binary:
             blobs.append(_pack_strings(flat) if flat.dtype == object else flat.tobytes())

@@ -7,7 +7,7 @@ import numpy as np
 import orjson
 import pyarrow as pa
 import pyarrow.parquet as pq
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 
 from shared.answers import Indices
 from shared.datasets.base import Dataset
@@ -60,7 +60,7 @@ def _image_spec(table: pa.Table, name: str) -> ImageSpec:
     """The first image's size, in colour if any of the first hundred is."""
     try:
         images = [Image.open(io.BytesIO(file or b"")) for file in _files(table.slice(0, 100), name)]
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise InputError(f"The data set {name} holds a file that is not an image.") from None
     grey = all(image.mode in ("1", "L", "LA", "I;16") for image in images)
     return ImageSpec(height=images[0].height, width=images[0].width, channels=1 if grey else 3)

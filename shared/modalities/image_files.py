@@ -4,7 +4,7 @@ import io
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from shared.errors import InputError, LimitError
 
@@ -29,7 +29,7 @@ def read_image(content: bytes, height: int, width: int, channels: int) -> NDArra
         raise
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise LimitError(_TOO_LARGE) from None
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise InputError("The file is not a PNG, JPEG, WebP or BMP image.") from None
     except Exception as error:  # Pillow's decoders raise many types on damaged files.
         raise InputError(f"The image is damaged: {error}.") from None

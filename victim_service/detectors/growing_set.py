@@ -29,7 +29,7 @@ class GrowingSet:
     def __init__(self, vectors: Features, moments: tuple[float, float, float] = (0, 0, 0)) -> None:
         self.size = len(vectors)
         self._vectors = vectors
-        self._norms = np.einsum("ij,ij->i", vectors, vectors, dtype=np.int32)
+        self._norms: NDArray[np.int32] = np.einsum("ij,ij->i", vectors, vectors, dtype=np.int32)
         self._threshold, self._total, self._total_of_squares = moments
 
     @property

@@ -154,6 +154,15 @@ class PradaDetector:
             }
         )
 
+    def _begin_period(self) -> None:
+        self._seen: set[int] = set()
+        self._sets: dict[int, GrowingSet] = {}
+        # One entry for each fresh query of the period.
+        self._distances: NDArray[np.float64] = np.empty(0)
+        self._classes: Indices = np.empty(0, np.int64)
+        # How many fresh queries there were once this one's class had enough distances.
+        self._usable_from: Indices = np.empty(0, np.int64)
+
     def restore(self, snapshot: bytes) -> None:
         arrays = safetensors.numpy.load(snapshot)
         header = orjson.loads(arrays["header"].tobytes())
@@ -167,15 +176,6 @@ class PradaDetector:
         self._sets = {
             label: GrowingSet(arrays[f"set {label}"], moments) for label, moments in header["sets"]
         }
-
-    def _begin_period(self) -> None:
-        self._seen: set[int] = set()
-        self._sets: dict[int, GrowingSet] = {}
-        # One entry for each fresh query of the period.
-        self._distances: NDArray[np.float64] = np.empty(0)
-        self._classes: Indices = np.empty(0, np.int64)
-        # How many fresh queries there were once this one's class had enough distances.
-        self._usable_from: Indices = np.empty(0, np.int64)
 
     def _count(self, repeated: bool) -> list[Alarm]:
         tally = self._tally

@@ -129,7 +129,7 @@ def _refusal(balance: _Balance, count: int, now: float) -> Refusal | None:
         left = max(balance.quota - balance.used, 0)
         return Refusal(
             Reason.QUOTA_SPENT,
-            f"The request has {count} queries, but {left} of the quota of {balance.quota} are left.",
+            f"The request has {count} queries; {left} of the quota of {balance.quota} are left.",
         )
     if balance.rate_limit is not None and (wait := balance.paid_until - BURST_SECONDS - now) >= 0:
         return Refusal(

@@ -57,7 +57,7 @@ class Findings:
     def alert_counts(self) -> dict[int, int]:
         query = select(alerts.c.key_id, func.count()).group_by(alerts.c.key_id)
         with self._database.read() as connection:
-            return {key_id: count for key_id, count in connection.execute(query)}
+            return dict(connection.execute(query).all())
 
     def publish(self, summaries: Iterable[tuple[int, Evidence]]) -> None:
         self._advance(
@@ -74,7 +74,7 @@ class Findings:
         """How many of each key's queries the stored evidence covers."""
         query = select(evidence.c.key_id, evidence.c.folded).where(evidence.c.detector == detector)
         with self._database.read() as connection:
-            return {key_id: folded for key_id, folded in connection.execute(query)}
+            return dict(connection.execute(query).all())
 
     def save_snapshots(self, key_id: int, folded: int, states: dict[str, bytes]) -> None:
         self._advance(snapshots, [(key_id, name, folded, state) for name, state in states.items()])

@@ -1,0 +1,147 @@
+# The demo with each party in its own container. Volumes and networks are the threat model:
+# the attacker gets the pool, its keys and the victim's port, and nothing else.
+name: mexmi-lab
+
+x-lab: &lab
+  build: .
+  init: true
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+
+services:
+  prepare:
+    <<: *lab
+    network_mode: none
+    command:
+      - sh
+      - -ec
+      - |
+        for file in /keys/database/password /keys/owner/api-key /keys/owner/admin-key \
+            /keys/attacker/mexmi /keys/attacker/random; do
+          [ -s "$$file" ] || (umask 077; python -c 'import secrets; print(secrets.token_hex(32))' >"$$file")
+        done
+        exec mexmi prepare demo --out /lab
+    volumes:
+      - victim:/lab/victim
+      - pool:/lab/pool
+      - truth:/lab/truth
+      - database-password:/keys/database
+      - owner-keys:/keys/owner
+      - attacker-keys:/keys/attacker
+
+  database:
+    image: postgres:15
+    depends_on:
+      prepare: {condition: service_completed_successfully}
+    environment:
+      POSTGRES_USER: mexmi
+      POSTGRES_DB: mexmi
+      POSTGRES_PASSWORD_FILE: /keys/database/password
+    healthcheck:
+      # Over TCP, because the image's temporary first server listens only on a socket file.
+      test: [CMD, pg_isready, --host, 127.0.0.1, --port, "5432", --username, mexmi]
+      interval: 2s
+      retries: 60
+    networks: [ledger]
+    volumes:
+      - database:/var/lib/postgresql/data
+      - database-password:/keys/database:ro
+
+  victim:
+    <<: *lab
+    depends_on:
+      database: {condition: service_healthy}
+    environment:
+      MEXMI_DATABASE: postgresql://mexmi@database:5432/mexmi
+    command:
+      - sh
+      - -ec
+      - |
+        export PGPASSWORD="$$(cat /keys/database/password)"
+        export MEXMI_API_KEY="$$(cat /keys/owner/api-key)"
+        export MEXMI_ADMIN_KEY="$$(cat /keys/owner/admin-key)"
+        for name in mexmi random; do
+          mexmi keys create "$$name" --secret-file "/keys/attacker/$$name"
+        done
+        exec mexmi serve /lab/victim --host 0.0.0.0 --port 8000 --threads 1
+    healthcheck:
+      test:
+        - CMD
+        - python
+        - -c
+        - import http.client as h, sys; c = h.HTTPConnection("127.0.0.1:8000"); c.request("GET", "/v2/health/ready"); sys.exit(c.getresponse().status != 200)
+      interval: 3s
+      retries: 40
+    stop_grace_period: 40s
+    ports: ["127.0.0.1:${MEXMI_PORT:-8000}:8000"]
+    networks: [public, api, ledger]
+    volumes:
+      - victim:/lab/victim:ro
+      - database-password:/keys/database:ro
+      - owner-keys:/keys/owner:ro
+      - attacker-keys:/keys/attacker:ro
+
+  attacker:
+    <<: *lab
+    depends_on:
+      victim: {condition: service_healthy}
+    command:
+      - sh
+      - -ec
+      - |
+        for name in random mexmi; do
+          MEXMI_API_KEY="$$(cat "/keys/attacker/$$name")" mexmi attack --preset "$$name" \
+            --url http://victim:8000 --pool /lab/pool --budget "${MEXMI_BUDGET:-600}" --out "/attacks/$$name"
+        done
+    networks: [api]
+    volumes:
+      - pool:/lab/pool:ro
+      - attacker-keys:/keys/attacker:ro
+      - attacks:/attacks
+
+  # The one step that runs as root. The host's folder may belong to any user, and the referee
+  # must be able to write there while that user can still delete what it wrote.
+  report-folder:
+    build: .
+    user: root
+    network_mode: none
+    command: [install, -d, -m, "0777", /reports/demo]
+    volumes:
+      - ./reports:/reports
+
+  referee:
+    <<: *lab
+    depends_on:
+      attacker: {condition: service_completed_successfully}
+      report-folder: {condition: service_completed_successfully}
+    environment:
+      MEXMI_DATABASE: postgresql://mexmi@database:5432/mexmi
+    command:
+      - sh
+      - -ec
+      - |
+        export PGPASSWORD="$$(cat /keys/database/password)"
+        exec mexmi score /lab /attacks/random /attacks/mexmi --out /reports/demo
+    networks: [ledger]
+    volumes:
+      - victim:/lab/victim:ro
+      - pool:/lab/pool:ro
+      - truth:/lab/truth:ro
+      - attacks:/attacks:ro
+      - database-password:/keys/database:ro
+      - ./reports:/reports
+
+networks:
+  public:
+  api: {internal: true}
+  ledger: {internal: true}
+
+volumes:
+  victim:
+  pool:
+  truth:
+  attacks:
+  database:
+  database-password:
+  owner-keys:
+  attacker-keys:
