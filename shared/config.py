@@ -15,13 +15,16 @@ class StrictModel(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _name_unknown_fields(cls, given: Any) -> Any:
+    def _refuse_misfits(cls, given: Any) -> Any:
         if isinstance(given, dict):
-            for name in given:
+            for name, value in given.items():
                 if name not in cls.model_fields:
                     close = difflib.get_close_matches(str(name), cls.model_fields, n=1)
                     hint = f" (did you mean '{close[0]}'?)" if close else ""
                     raise ValueError(f"unknown field '{name}'{hint}")
+                # Pydantic would read true as the number 1.
+                if isinstance(value, bool) and cls.model_fields[name].annotation is not bool:
+                    raise ValueError(f"'{name}' cannot be true or false")
         return given
 
     def replace(self, **changes: Any) -> Self:

@@ -122,8 +122,6 @@ def _describe(entry: object) -> tuple[str, np.dtype[Any], list[int]]:
         or not all(type(size) is int and size > 0 for size in shape)
     ):
         raise InputError(f"'shape' must be a list of 1 to {MAX_DIMENSIONS} positive integers.")
-    if datatype == "BYTES" and math.prod(shape) > MAX_STRINGS:
-        raise LimitError(f"A BYTES tensor has more than the limit of {MAX_STRINGS} elements.")
     return name, DTYPES[datatype], shape
 
 
@@ -171,6 +169,10 @@ def _pack_strings(strings: NDArray[Any]) -> bytes:
 
 
 def _unpack_strings(blob: memoryview, count: int) -> NDArray[Any]:
+    if 4 * count > len(blob):
+        raise InputError(f"{len(blob)} bytes of binary data cannot hold {count} strings.")
+    if count > MAX_STRINGS:
+        raise LimitError(f"A BYTES tensor has more than the limit of {MAX_STRINGS} elements.")
     strings, end = np.empty(count, object), 0
     for index in range(count):
         start = end + 4

@@ -14,6 +14,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from shared.errors import MexmiError
 from victim_service.admin import admin_routes
+from victim_service.console import add_console
 from victim_service.inference import InferenceRoute, as_refusal
 from victim_service.intake import Intake
 from victim_service.ledger.accounts import UnknownKeyError
@@ -54,6 +55,7 @@ def create_app(settings: ServiceSettings) -> ASGIApp:
     )
     api.include_router(public_routes(service, metrics))
     api.include_router(admin_routes(service))
+    add_console(api, service.accounts)
     inference: dict[str, InferenceRoute] = {}
     for protocol in protocols:
         inference |= dict.fromkeys(
@@ -68,7 +70,12 @@ def create_app(settings: ServiceSettings) -> ASGIApp:
     async def refuse(request: Request, error: Exception) -> JSONResponse:
         refusal = _refusal_for(request, error)
         protocol = modelarts if request.url.path.startswith("/v1/") else v2
-        headers = refusal.headers | dict(getattr(error, "headers", None) or {})
+        headers = refusal.headers
+        if refusal.reason is Reason.WRONG_METHOD:
+            # Starlette names only the first route's methods, though several can share a path.
+            described = document["paths"].get(getattr(request.scope.get("route"), "path", None))
+            methods = described or (["post"] if request.url.path in inference else ["get"])
+            headers["allow"] = ", ".join(methods).upper()
         return JSONResponse(protocol.error(refusal), refusal.reason.status, headers)
 
     for kind in (Refusal, MexmiError, HTTPException, RequestValidationError):

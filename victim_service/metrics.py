@@ -53,6 +53,7 @@ class Metrics:
         yield from (requests, latency, queue)
 
     def _ledger(self) -> Iterator[Metric]:
+        worker, watcher = str(os.getpid()), self._service.monitor.watcher
         accounts = self._service.accounts.all()
         alerts = Findings(self._service.database).alert_counts()
         yield CounterMetricFamily("mexmi_queries", "Queries logged.", sum(a.used for a in accounts))
@@ -61,8 +62,12 @@ class Metrics:
         for status, count in Counter(account.status for account in accounts).items():
             keys.add_metric([status], count)
         memory = GaugeMetricFamily("mexmi_detector_bytes", "Detector state.", labels=["worker"])
-        memory.add_metric([str(os.getpid())], self._service.monitor.watcher.nbytes)
-        yield from (keys, memory)
+        memory.add_metric([worker], watcher.nbytes)
+        read = GaugeMetricFamily(
+            "mexmi_detector_queries", "Queries that the detectors have read.", labels=["worker"]
+        )
+        read.add_metric([worker], sum(watcher.folded.copy().values()))
+        yield from (keys, memory, read)
 
 
 class _Collected:

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from mexmi_lab.cli import attack, keys, lab, serve
+from mexmi_lab.cli import attack, keys, lab, log, serve
 from shared.errors import InputError, MexmiError
 
 # Typer's own tracebacks would print local variables, and so keys.
@@ -27,6 +27,7 @@ for command in (
 ):
     app.command()(command)
 app.add_typer(keys.app, name="keys")
+app.add_typer(log.app, name="log")
 
 _BAD_PATHS = (
     FileNotFoundError,

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 app = typer.Typer(help="Create, list, change, block and revoke API keys.", no_args_is_help=True)
 
 Name = Annotated[str, typer.Argument(help="The key's name.")]
+Quota = Annotated[int | None, typer.Option(help="Queries over the key's life.")]
+RateLimit = Annotated[float | None, typer.Option(help="Queries a second.")]
 
 
 @contextmanager
@@ -31,8 +33,8 @@ def _accounts(address: str, create: bool = False) -> Iterator["Accounts"]:
 @app.command()
 def create(
     name: Name,
-    quota: Annotated[int | None, typer.Option(help="Queries over the key's life.")] = None,
-    rate_limit: Annotated[float | None, typer.Option(help="Queries a second.")] = None,
+    quota: Quota = None,
+    rate_limit: RateLimit = None,
     price: Annotated[float, typer.Option(help="Price of 1,000 queries.")] = 0,
     secret_file: Annotated[Path | None, typer.Option(help="Use the secret in this file.")] = None,
     database: DatabaseUrl = DEFAULT_DATABASE,
@@ -76,9 +78,13 @@ def list_keys(
 @app.command("set")
 def set_terms(
     name: Name,
-    quota: Annotated[str | None, typer.Option(help="A number, or none.")] = None,
-    rate_limit: Annotated[str | None, typer.Option(help="Queries a second, or none.")] = None,
-    price: Annotated[str | None, typer.Option(help="Price of 1,000 queries.")] = None,
+    quota: Quota = None,
+    rate_limit: RateLimit = None,
+    price: Annotated[float | None, typer.Option(help="Price of 1,000 queries.")] = None,
+    no_quota: Annotated[bool, typer.Option("--no-quota", help="Remove the quota.")] = False,
+    no_rate_limit: Annotated[
+        bool, typer.Option("--no-rate-limit", help="Remove the limit.")
+    ] = False,
     database: DatabaseUrl = DEFAULT_DATABASE,
 ) -> None:
     """Change a key's quota, rate limit or price."""
@@ -86,7 +92,8 @@ def set_terms(
     from victim_service.ledger.accounts import Terms
 
     given = {"quota": quota, "rate_limit": rate_limit, "price": price}
-    changes = {k: None if v == "none" else v for k, v in given.items() if v is not None}
+    removed = {"quota": no_quota, "rate_limit": no_rate_limit}
+    changes = {k: v for k, v in given.items() if v is not None or removed.get(k)}
     with _accounts(database) as accounts:
         accounts.set_terms(accounts.get(name).id, parse(Terms, changes, "The terms"))
     print(f"The key '{name}' is changed.")

@@ -27,11 +27,11 @@ class UnknownKeyError(InputError):
 class Terms(StrictModel):
     """What a key may do, and at what price."""
 
-    quota: Annotated[int, Field(ge=0, le=10**15)] | None = None
+    quota: Annotated[int, Field(ge=0, le=10**15, strict=True)] | None = None
     """Queries over the key's whole life."""
-    rate_limit: Annotated[float, Field(ge=0.001, le=1e9)] | None = None
+    rate_limit: Annotated[float, Field(ge=0.001, le=1e9, strict=True)] | None = None
     """Queries a second."""
-    price: float = Field(0.0, ge=0, le=1e9)
+    price: float = Field(0.0, ge=0, le=1e9, strict=True)
     """For 1,000 queries, in the operator's currency."""
 
 

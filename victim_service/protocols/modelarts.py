@@ -57,7 +57,7 @@ class ModelArts:
 
     def openapi(self) -> dict[str, Any]:
         label = {"enum": list(self._task.classes)}
-        pair = {"type": "array", "prefixItems": [label, {"type": "number"}], "items": False}
+        pair = array_schema({"anyOf": [label, {"type": "number"}]}, minItems=2, maxItems=2)
         answer = object_schema({"predicted_label": label, "scores": array_schema(pair)})
         request = {_MULTIPART: {"schema": object_schema({"images": BINARY})}}
         if not self._task.inputs.travels_as_file:

@@ -64,13 +64,13 @@ class V2:
     def openapi(self) -> dict[str, Any]:
         expected = self._spec.tensor_metadata()
         size = {"type": "integer", "minimum": 1}
-        shape = [size if n < 0 else {"const": n} for n in expected["shape"]]
+        shape = [1, *expected["shape"][1:]]
         parameters = {"type": ["object", "null"]}
         tensor = object_schema(
             {
                 "name": STRING | {"examples": [expected["name"]]},
                 "datatype": {"enum": list(tensors.DTYPES), "examples": [expected["datatype"]]},
-                "shape": array_schema(size, minItems=1) | {"prefixItems": shape},
+                "shape": array_schema(size, minItems=1) | {"examples": [shape]},
                 "data": {"type": "array", "description": "Row-major values, flat or nested."},
             },
             parameters=parameters,

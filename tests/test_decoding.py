@@ -1,0 +1,114 @@
+"""Whatever the bytes, the decoders give valid inputs or a refusal."""
+
+import contextlib
+import json
+
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+
+from shared import tensors
+from shared.answers import Answers
+from shared.errors import InputError
+from shared.modalities import ImageSpec
+from shared.task import Task
+from victim_service.policy import AnswerPolicy
+from victim_service.protocols.modelarts import ModelArts
+from victim_service.protocols.v2 import V2
+
+SPEC = ImageSpec(height=8, width=8, channels=1)
+TASK = Task(classes=("a", "b"), inputs=SPEC)
+
+anything = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5),
+    lambda inner: (
+        st.lists(inner, max_size=4) | st.dictionaries(st.text(max_size=4), inner, max_size=3)
+    ),
+    max_leaves=8,
+)
+
+
+def usually(plausible):
+    return st.integers(0, 7).flatmap(lambda draw: plausible if draw else anything)
+
+
+def objects(required, **optional):
+    return usually(st.fixed_dictionaries(required, optional=optional))
+
+
+tensor = objects(
+    {
+        "name": usually(st.just("x")),
+        "datatype": usually(st.sampled_from(["UINT8", *tensors.DTYPES])),
+        "shape": usually(st.just([1, 8, 8, 1]) | st.lists(st.integers(-1, 2**64), max_size=9)),
+    },
+    data=usually(usually(st.integers(-1, 256)).map(lambda value: [value] * 64)),
+    parameters=objects({"binary_data_size": usually(st.sampled_from([0, 64, 128, 256, -1]))}),
+)
+output = objects(
+    {"name": usually(st.just("labels"))}, parameters=objects({"binary_data": anything})
+)
+message = objects(
+    {"inputs": usually(st.lists(tensor, min_size=1, max_size=2))},
+    id=anything,
+    outputs=usually(st.lists(output, max_size=2)),
+    parameters=objects({"binary_data_output": anything}),
+)
+
+
+def decode_or_refuse(protocol, body, headers):
+    with contextlib.suppress(InputError):
+        call = protocol.decode(body, headers)
+        assert (call.inputs.dtype, call.inputs.shape[1:]) == (np.uint8, SPEC.shape)
+        assert call.reply(
+            AnswerPolicy().apply(np.full((len(call.inputs), 2), 0.5, np.float32))
+        ).body
+
+
+@settings(max_examples=600)
+@given(message, st.sampled_from([0, 0, 64, 256]), st.none() | st.just(True) | st.text(max_size=3))
+def test_the_v2_decoder(message, tail, length):
+    text = json.dumps(message).encode()
+    length = str(len(text)) if length is True else length
+    decode_or_refuse(
+        V2(TASK), text + bytes(tail), {tensors.LENGTH_HEADER: length} if length else {}
+    )
+
+
+@settings(max_examples=300)
+@given(st.lists(st.tuples(st.integers(0, 250), st.binary(max_size=3)), max_size=3))
+def test_the_upload_decoder(edits):
+    png = SPEC.to_upload(SPEC.noise(1, np.random.default_rng(0))[0]).content
+    body = bytearray(b'--b\r\nContent-Disposition: form-data; name="images"; filename="a"\r\n\r\n')
+    body += png + b"\r\n--b--\r\n"
+    for position, replacement in edits:
+        body[position : position + 1] = replacement
+    decode_or_refuse(
+        ModelArts(TASK), bytes(body), {"content-type": "multipart/form-data; boundary=b"}
+    )
+
+
+@given(
+    arrays.arrays(
+        st.sampled_from(["u1", "<i4", "<i8", "?", "<f8"]),
+        arrays.array_shapes(),
+        elements={"allow_infinity": False},
+    )
+    | st.lists(st.text(), min_size=1).map(lambda texts: np.array(texts, object)),
+    st.booleans(),
+)
+def test_tensors_survive_a_round_trip(values, binary):
+    body, length = tensors.encode({}, "inputs", {"x": values}, ["x"] if binary else [])
+    decoded = tensors.decode(body, length and str(length), "inputs")[1]["x"]
+    np.testing.assert_array_equal(decoded, values, strict=True)
+
+
+@given(st.integers(0, 999), st.integers(1, 12), st.integers(0, 9))
+def test_a_policy_keeps_the_label_and_ignores_neighbours(seed, top_k, decimals):
+    raw = np.random.default_rng(seed).dirichlet(np.full(7, 0.3), 9).astype(np.float32)
+    policy = AnswerPolicy(top_k=top_k, decimals=decimals)
+    together, apart = policy.apply(raw), Answers.join([policy.apply(row[None]) for row in raw])
+    assert together.labels.shape == (9, min(top_k, 7))
+    assert np.array_equal(together.labels[:, 0], raw.argmax(axis=1))
+    assert np.array_equal(together.scores, apart.scores)
