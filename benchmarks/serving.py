@@ -54,6 +54,12 @@ class Benchmark:
     def rate(self, url, requests, connections=CONNECTIONS, rows=1):
         return rows * load.measure(url, requests, connections, self.seconds).per_second
 
+    def peer_rate(self, start, requests):
+        # Started for each measurement: an idle peer polls, which would slow the others.
+        with start() as url:
+            load.measure(url, requests, CONNECTIONS, 1)
+            return self.rate(url, requests)
+
     def interleave(self, unit, measurements):
         """Run each measurement once a round, so that a slow minute hurts all alike."""
         samples = {name: [] for name in measurements}
@@ -69,9 +75,7 @@ class Benchmark:
         """Try each configuration of a peer, and return a way to start its fastest."""
         rates = {}
         for label, start in candidates.items():
-            with start() as url:
-                load.measure(url, requests, CONNECTIONS, 1)
-                rates[label] = load.measure(url, requests, CONNECTIONS, 2).per_second
+            rates[label] = self.peer_rate(start, requests)
             print(f"  trying {name}, {label}: {rates[label]:,.0f} requests/s", flush=True)
         return candidates[max(rates, key=rates.get)]
 
@@ -122,7 +126,7 @@ class Benchmark:
                 "1 image a request, PRADA catching up": partial(self.with_prada, watched),
             }
             for name, (start, requests, _) in peers.items():
-                small[name] = partial(self.rate, stack.enter_context(start()), requests)
+                small[name] = partial(self.peer_rate, start, requests)
             self.interleave("requests/s", small)
         with self.ours("--detector", "none") as plain:
             self.interleave(

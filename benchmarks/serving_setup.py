@@ -16,7 +16,7 @@ from shared.recipes import FastRecipe
 from shared.training import Examples, fit
 from victim_service.detectors.calibration import calibrate
 from victim_service.ledger.accounts import Accounts, NewKey
-from victim_service.ledger.charging import Entry, commit
+from victim_service.ledger.charging import Charger, Entry
 from victim_service.ledger.database import Database
 from victim_service.policy import AnswerPolicy
 
@@ -68,9 +68,8 @@ def fill_ledger(url, model, images, keys, queries):
     rng = np.random.default_rng(0)
     with Database.open(url) as database:
         ids = [Accounts(database).create(NewKey(name=s.replace("-", " ")), s).id for s in secrets]
+        charger = Charger(database, lambda *_: False)
         for _ in range(queries // (10 * keys)):
             chosen = zip(ids * 10, rng.integers(len(rows), size=10 * keys), strict=True)
-            commit(
-                database, [Entry(key, "v2", None, *rows[i]) for key, i in chosen], lambda *_: False
-            )
+            charger.commit([Entry(key, "v2", None, *rows[i]) for key, i in chosen])
     return secrets

@@ -12,6 +12,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from shared.errors import InputError
+from victim_service import cores
 from victim_service.intake import Intake, Ticket, decompress
 from victim_service.ledger.database import LedgerError
 from victim_service.metrics import Metrics
@@ -32,7 +33,7 @@ class InferenceRoute:
         self._service = service
         self._intake = intake
         self._metrics = metrics
-        self._decoders = ThreadPoolExecutor(_DECODERS, "decode")
+        self._decoders = ThreadPoolExecutor(_DECODERS, "decode", cores.place, ("anywhere",))
         # One key's large uploads must leave decoders free for the others.
         self._decoding: defaultdict[int, asyncio.Semaphore] = defaultdict(
             lambda: asyncio.Semaphore(_DECODERS_PER_KEY)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+from victim_service import cores
 from victim_service.ledger.database import Database, LedgerError
 from victim_service.settings import Detection
 from victim_service.watcher import Watcher
@@ -26,7 +27,7 @@ class Monitor:
         self.enforcing = self.active and detection.enforcement != "alert"
         self.watcher = Watcher(database, detection, memory_bytes)
         # One page is one task, so keys take turns and a long backlog holds up no other key.
-        self._thread = ThreadPoolExecutor(1, "detectors")
+        self._thread = ThreadPoolExecutor(1, "detectors", cores.place, ("anywhere",))
         self._unread = self.watcher.keys_behind()
         self._stopping = False
 

@@ -1,22 +1,29 @@
-"""Model, then ledger, each on its own thread. A batch is whatever is waiting, with no timer."""
+"""Model, then ledger, each on threads of its own. A batch is whatever is waiting, with no timer."""
 
 import asyncio
 import logging
 import threading
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 
 import numpy as np
 
-from shared.answers import Answers, Floats
+from shared.answers import Floats
 from shared.bundle import CHUNK_ROWS, Bundle
 from shared.modalities import Inputs
-from victim_service.ledger.charging import Entry, Outcome, commit
-from victim_service.ledger.database import Database, LedgerError
+from victim_service import cores
+from victim_service.ledger.charging import Charger, Entry, Outcome
+from victim_service.ledger.database import LedgerError
 from victim_service.policy import AnswerPolicy
 from victim_service.refusals import Reason, Refusal, ledger_unavailable
+
+SMALL_BATCH_ROWS = 12
+"""Small requests move on in groups of this size, so that HTTP, model and ledger overlap.
+
+If all that wait moved as one batch, two of the three would always be idle.
+"""
 
 log = logging.getLogger(__name__)
 
@@ -28,71 +35,67 @@ class _Job:
     idempotency_key: str | None
     inputs: Inputs
     result: asyncio.Future[Outcome]
+    claimed: int = 0
     scored: int = 0
-    pieces: list[Floats] = field(default_factory=list)
+    pieces: dict[int, Floats] = field(default_factory=dict)
 
 
 class Pipeline:
-    def __init__(
-        self,
-        model: Bundle,
-        policy: AnswerPolicy,
-        database: Database,
-        is_behind: Callable[[int, int], bool],
-    ) -> None:
+    def __init__(self, model: Bundle, policy: AnswerPolicy, charger: Charger, threads: int) -> None:
         self.ledger_failing = False
         self._model = model
         self._policy = policy
-        self._database = database
-        self._is_behind = is_behind
-        self._to_score: SimpleQueue[_Job | None] = SimpleQueue()
-        self._to_commit: SimpleQueue[list[_Job] | None] = SimpleQueue()
-        self._threads = [
-            threading.Thread(target=self._score_forever, name="model", daemon=True),
-            threading.Thread(target=self._commit_forever, name="ledger", daemon=True),
-        ]
+        self._charger = charger
+        self._threads = threads
+        self._arrived: list[_Job] = []
+        # Separate lanes keep small requests from waiting behind large ones.
+        self._small: SimpleQueue[_Job] = SimpleQueue()
+        self._large: SimpleQueue[_Job] = SimpleQueue()
+        self._scored: SimpleQueue[list[tuple[_Job, int, Floats]]] = SimpleQueue()
 
     def start(self) -> None:
+        """The threads last as long as the process, which drains its requests before it ends."""
         self._loop = asyncio.get_running_loop()
-        for thread in self._threads:
-            thread.start()
-
-    def stop(self) -> None:
-        self._to_score.put(None)
-        for thread in self._threads:
-            thread.join()
+        cores.place("interpreter")
+        # Small requests keep the event loop and the ledger busy, so those are left a core.
+        lanes = [(self._small, SMALL_BATCH_ROWS)] * max(self._threads - 1, 1)
+        for lane in lanes + [(self._large, CHUNK_ROWS)] * self._threads:
+            threading.Thread(target=self._score_forever, args=lane, daemon=True).start()
+        threading.Thread(target=self._commit_forever, daemon=True).start()
 
     def submit(
         self, key_id: int, protocol: str, idempotency_key: str | None, inputs: Inputs
     ) -> asyncio.Future[Outcome]:
-        job = _Job(key_id, protocol, idempotency_key, inputs, self._loop.create_future())
-        self._to_score.put(job)
-        return job.result
+        if not self._arrived:
+            # Waking a thread once the loop has read all it can spares a fight for the interpreter.
+            self._loop.call_soon(self._hand_over)
+        self._arrived.append(
+            _Job(key_id, protocol, idempotency_key, inputs, self._loop.create_future())
+        )
+        return self._arrived[-1].result
 
-    def _score_forever(self) -> None:
-        turns: deque[_Job] = deque()
+    def _hand_over(self) -> None:
+        for job in self._arrived:
+            (self._small if len(job.inputs) <= SMALL_BATCH_ROWS else self._large).put(job)
+        self._arrived.clear()
+
+    def _score_forever(self, lane: SimpleQueue[_Job], batch_rows: int) -> None:
+        cores.place("model" if lane is self._small else "anywhere")
         while True:
-            while not turns or not self._to_score.empty():
-                if (job := self._to_score.get()) is None:
-                    self._to_commit.put(None)
-                    return
-                turns.append(job)
-            # A large request is scored a chunk a turn, so small ones get past it.
-            jobs, slices, room = [], [], CHUNK_ROWS
-            while turns and room:
-                job = turns.popleft()
-                slices.append(job.inputs[job.scored : job.scored + room])
-                jobs.append(job)
-                room -= len(slices[-1])
-            finished: list[_Job] = []
-            for job, piece in zip(jobs, self._score(slices), strict=True):
-                job.pieces.append(piece)
-                job.scored += len(piece)
-                (finished if job.scored == len(job.inputs) else turns).append(job)
-            if finished:
-                self._to_commit.put(finished)
+            jobs, offsets, slices, room = [], [], [], batch_rows
+            with suppress(Empty):
+                while room:
+                    job = lane.get(block=room == batch_rows)
+                    jobs.append(job)
+                    offsets.append(job.claimed)
+                    slices.append(job.inputs[job.claimed : job.claimed + room])
+                    room -= len(slices[-1])
+                    job.claimed += len(slices[-1])
+                    if job.claimed < len(job.inputs):
+                        lane.put(job)  # Requests take turns, and other threads can help.
+            self._scored.put(list(zip(jobs, offsets, self._score(slices), strict=True)))
 
-    def _score(self, slices: list[Inputs]) -> list[Floats]:
+    def _score(self, slices: Sequence[Inputs]) -> list[Floats]:
         """Score slices together. One that breaks the model gets NaN and spares the others."""
         try:
             scores = self._model.probabilities(np.concatenate(slices))
@@ -105,12 +108,9 @@ class Pipeline:
         return [scores[end : (end := end + len(inputs))] for inputs in slices]
 
     def _commit_forever(self) -> None:
-        while (jobs := self._to_commit.get()) is not None:
-            while not self._to_commit.empty():
-                if (more := self._to_commit.get()) is None:
-                    self._to_commit.put(None)
-                    break
-                jobs += more
+        while True:
+            if not (jobs := self._finished_jobs()):
+                continue
             try:
                 settled = self._commit(jobs)
                 self.ledger_failing = False
@@ -120,9 +120,20 @@ class Pipeline:
                 settled = [(job, ledger_unavailable()) for job in jobs]
             self._loop.call_soon_threadsafe(_deliver, settled)
 
+    def _finished_jobs(self) -> list[_Job]:
+        pieces, finished = self._scored.get(), []
+        while not self._scored.empty():
+            pieces += self._scored.get()
+        for job, offset, scores in pieces:
+            job.pieces[offset] = scores
+            job.scored += len(scores)
+            if job.scored == len(job.inputs):
+                finished.append(job)
+        return finished
+
     def _commit(self, jobs: list[_Job]) -> list[tuple[_Job, Outcome]]:
-        raw = np.concatenate([piece for job in jobs for piece in job.pieces])
-        served: Answers = self._policy.apply(raw)
+        raw = np.concatenate([job.pieces[at] for job in jobs for at in sorted(job.pieces)])
+        served = self._policy.apply(raw)
         finite = np.isfinite(raw).all(axis=1).tolist()
         pack = self._model.task.inputs.pack
         failed: list[tuple[_Job, Outcome]] = []
@@ -140,8 +151,7 @@ class Pipeline:
                     job.key_id, job.protocol, job.idempotency_key, inputs, raw[rows], served[rows]
                 )
             )
-        outcomes = commit(self._database, entries, self._is_behind)
-        return failed + list(zip(sound, outcomes, strict=True))
+        return failed + list(zip(sound, self._charger.commit(entries), strict=True))
 
 
 def _deliver(settled: list[tuple[_Job, Outcome]]) -> None:

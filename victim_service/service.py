@@ -10,7 +10,7 @@ from shared.bundle import Bundle
 from shared.errors import LimitError
 from shared.modalities import Inputs
 from victim_service.ledger.accounts import Accounts, digest_of
-from victim_service.ledger.charging import DetectorsBehind
+from victim_service.ledger.charging import Charger, DetectorsBehind
 from victim_service.ledger.database import Database, LedgerError
 from victim_service.monitor import Monitor
 from victim_service.pipeline import Pipeline
@@ -30,15 +30,14 @@ def presented_key(headers: Mapping[str, str]) -> str:
 class Service:
     def __init__(self, settings: ServiceSettings) -> None:
         self.settings = settings
-        self.model = Bundle(settings.victim, settings.threads)
+        self.model = Bundle(settings.victim)
         self.task = self.model.task
         self.database = Database.open(settings.database)
         self.accounts = Accounts(self.database)
         memory_bytes = settings.limits.detector_memory_mb << 20
         self.monitor = Monitor(self.database, settings.detection, memory_bytes)
-        self._pipeline = Pipeline(
-            self.model, settings.policy, self.database, self.monitor.is_behind
-        )
+        charger = Charger(self.database, self.monitor.is_behind)
+        self._pipeline = Pipeline(self.model, settings.policy, charger, settings.threads)
         # Safe to keep for good: the ledger checks a key's status again in every commit.
         self._key_ids: dict[str, int] = {}
         self._turns: defaultdict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -50,7 +49,6 @@ class Service:
         try:
             yield
         finally:
-            await asyncio.to_thread(self._pipeline.stop)
             self.monitor.stop()
             await following
             self.database.close()

@@ -1,6 +1,5 @@
 """The API owner's command."""
 
-import os
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -53,7 +52,7 @@ def serve(
     """
     from mexmi_lab import welcome
     from shared.config import parse
-    from victim_service import server
+    from victim_service import cores, server
     from victim_service.settings import ServiceSettings
 
     prada = {"kind": "prada", "delta": delta, "false_alarm_rate": false_alarm_rate}
@@ -71,7 +70,7 @@ def serve(
             "max_queue": max_queue,
             "detector_memory_mb": detector_memory_mb,
         },
-        "threads": threads or max((os.cpu_count() or 1) // workers, 1),
+        "threads": threads or max(cores.available() // workers, 1),
     }
     settings = parse(ServiceSettings, fields, "The options")
     if victim is None:

@@ -4,19 +4,25 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cache
+from itertools import chain
+from typing import Any, NamedTuple
 
 import xxhash
-from sqlalchemy import Connection, bindparam, insert, select, update
+from sqlalchemy import bindparam, insert, select, update
+from sqlalchemy.engine.interfaces import DBAPICursor
 
 from shared.answers import Answers, Floats
 from victim_service.ledger.accounts import Status
 from victim_service.ledger.database import Database
-from victim_service.ledger.history import served_answers
+from victim_service.ledger.history import unpack_answers
 from victim_service.ledger.schema import keys, requests
 from victim_service.refusals import Reason, Refusal
 
 BURST_SECONDS = 1.0
+
+# One statement for many rows: the driver gives up the interpreter lock at every statement.
+_ROWS_PER_INSERT = 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,78 +54,125 @@ class _Balance:
     paid_until: float
 
 
-_LOCK_KEYS = (
-    select(*(keys.c[name] for name in _Balance.__slots__))
-    .where(keys.c.id.in_(bindparam("ids", expanding=True)))
-    .order_by(keys.c.id)  # One order on every replica rules out deadlocks.
-    .with_for_update(key_share=True)
-)
-_FIND_RETRIED = select(*(c for c in requests.c if c.name not in ("inputs", "raw_scores"))).where(
-    requests.c.idempotency_key.in_(bindparam("names", expanding=True))
-)
-_LOG = insert(requests)
-_CHARGE = update(keys).where(keys.c.id == bindparam("key"))
+class _LogRow(NamedTuple):
+    """The columns of `requests` after its id, in the table's order."""
+
+    key_id: int
+    query_offset: int
+    query_count: int
+    answered_at: float
+    protocol: str
+    idempotency_key: str | None
+    inputs_digest: bytes | None
+    labels: bytes
+    scores: bytes
+    raw_scores: bytes
+    inputs: bytes
 
 
-def commit(
-    database: Database, entries: Sequence[Entry], is_behind: Callable[[int, int], bool]
-) -> list[Outcome]:
-    """Decide each entry in turn, as if it had a transaction of its own.
+class Charger:
+    """`is_behind(key_id, used)` says whether a key must wait for the detectors."""
 
-    `is_behind(key_id, used)` says whether the key must wait for the detectors.
-    """
-    outcomes: list[Outcome] = []
-    logged: list[dict[str, Any]] = []
-    with database.write() as connection:
-        locked = connection.execute(_LOCK_KEYS, {"ids": list({e.key_id for e in entries})})
-        balances = {row[0]: _Balance(*row) for row in locked}
-        stored = _stored_answers(connection, entries)
-        now = time.time()
-        for entry in entries:
-            balance, name = balances[entry.key_id], (entry.key_id, entry.idempotency_key)
-            digest = xxhash.xxh3_128_digest(entry.inputs) if entry.idempotency_key else None
-            if balance.status == "revoked":
-                outcomes.append(Refusal(Reason.KEY_INVALID, "The API key has been revoked."))
-            elif name in stored:
-                outcomes.append(_repeat(*stored[name], digest))
-            elif refusal := _refusal(balance, len(entry.answers), now):
-                outcomes.append(refusal)
-            elif is_behind(balance.id, balance.used):
-                outcomes.append(DetectorsBehind())
-            else:
-                degraded = balance.status == "degraded"
-                answers = entry.answers.label_only() if degraded else entry.answers
-                logged.append(_log_row(entry, answers, balance.used, digest, now))
-                _charge(balance, len(answers), now)
-                outcomes.append(answers)
-                if digest:
-                    stored[name] = (answers, digest)
-        if logged:
-            connection.execute(_LOG, logged)
-            connection.execute(
-                _CHARGE,
-                [
-                    {"key": b.id, "used": b.used, "paid_until": b.paid_until}
-                    for b in balances.values()
-                ],
+    def __init__(self, database: Database, is_behind: Callable[[int, int], bool]) -> None:
+        self._database = database
+        self._is_behind = is_behind
+        self._lock_keys = cache(self._compile_lock)
+        self._log = cache(self._compile_log)
+        self._charge = database.compile(
+            update(keys)
+            .values(used=bindparam("used"), paid_until=bindparam("paid_until"))
+            .where(keys.c.id == bindparam("key"))
+        )
+        self._find_retried = database.compile(
+            select(requests.c["labels", "scores", "query_count", "inputs_digest"]).where(
+                requests.c.key_id == bindparam("key"),
+                requests.c.idempotency_key == bindparam("name"),
             )
-    return outcomes
+        )
 
+    def commit(self, entries: Sequence[Entry]) -> list[Outcome]:
+        """Decide each entry in turn, as if it had a transaction of its own."""
+        if not entries:
+            return []
+        logged: list[_LogRow] = []
+        ids = list({entry.key_id for entry in entries})
+        # Repeating an id up to a power of two keeps the number of distinct statements small.
+        ids += ids[:1] * ((1 << (len(ids) - 1).bit_length()) - len(ids))
+        with self._database.write_compiled() as cursor:
+            cursor.execute(self._lock_keys(len(ids)), ids)
+            balances = {row[0]: _Balance(*row) for row in cursor.fetchall()}
+            now = time.time()
+            outcomes = [self._decide(cursor, e, balances[e.key_id], now, logged) for e in entries]
+            for start in range(0, len(logged), _ROWS_PER_INSERT):
+                rows = logged[start : start + _ROWS_PER_INSERT]
+                cursor.execute(self._log(len(rows)), list(chain.from_iterable(rows)))
+            if logged:
+                cursor.executemany(
+                    self._charge, [(b.used, b.paid_until, b.id) for b in balances.values()]
+                )
+        return outcomes
 
-def _stored_answers(
-    connection: Connection, entries: Sequence[Entry]
-) -> dict[tuple[int, str | None], tuple[Answers, bytes]]:
-    names = [entry.idempotency_key for entry in entries if entry.idempotency_key]
-    rows = connection.execute(_FIND_RETRIED, {"names": names}).all() if names else []
-    return {(r.key_id, r.idempotency_key): (served_answers(r), r.inputs_digest) for r in rows}
-
-
-def _repeat(answers: Answers, first_digest: bytes, digest: bytes | None) -> Outcome:
-    if digest == first_digest:
+    def _decide(
+        self,
+        cursor: DBAPICursor,
+        entry: Entry,
+        balance: _Balance,
+        now: float,
+        logged: list[_LogRow],
+    ) -> Outcome:
+        if balance.status == "revoked":
+            return Refusal(Reason.KEY_INVALID, "The API key has been revoked.")
+        digest = None
+        if entry.idempotency_key:
+            digest = xxhash.xxh3_128_digest(entry.inputs)
+            if earlier := self._earlier(cursor, entry, logged):
+                if earlier[-1] == digest:
+                    return unpack_answers(*earlier[:-1])
+                message = "This Idempotency-Key was already used with other inputs."
+                return Refusal(Reason.IDEMPOTENCY_MISMATCH, message)
+        count = len(entry.answers)
+        if refusal := _refusal(balance, count, now):
+            return refusal
+        if self._is_behind(balance.id, balance.used):
+            return DetectorsBehind()
+        answers = entry.answers.label_only() if balance.status == "degraded" else entry.answers
+        logged.append(
+            _LogRow(
+                entry.key_id,
+                balance.used,
+                count,
+                now,
+                entry.protocol,
+                entry.idempotency_key,
+                digest,
+                answers.labels.tobytes(),
+                answers.scores.tobytes(),
+                entry.raw_scores.tobytes(),
+                entry.inputs,
+            )
+        )
+        _charge(balance, count, now)
         return answers
-    return Refusal(
-        Reason.IDEMPOTENCY_MISMATCH, "This Idempotency-Key was already used with other inputs."
-    )
+
+    def _earlier(self, cursor: DBAPICursor, entry: Entry, logged: list[_LogRow]) -> Any:
+        """The first request under this idempotency key, in this batch or in the log."""
+        for row in logged:
+            if row.idempotency_key == entry.idempotency_key and row.key_id == entry.key_id:
+                return row.labels, row.scores, row.query_count, row.inputs_digest
+        cursor.execute(self._find_retried, (entry.key_id, entry.idempotency_key))
+        return next(iter(cursor.fetchall()), None)
+
+    def _compile_log(self, count: int) -> str:
+        rows = [{f: bindparam(f"{f}_{row}") for f in _LogRow._fields} for row in range(count)]
+        return self._database.compile(insert(requests).values(rows).inline())
+
+    def _compile_lock(self, count: int) -> str:
+        return self._database.compile(
+            select(*(keys.c[name] for name in _Balance.__slots__))
+            .where(keys.c.id.in_([bindparam(f"key_{index}") for index in range(count)]))
+            .order_by(keys.c.id)  # One order on every replica rules out deadlocks.
+            .with_for_update(key_share=True)
+        )
 
 
 def _refusal(balance: _Balance, count: int, now: float) -> Refusal | None:
@@ -145,21 +198,3 @@ def _charge(balance: _Balance, count: int, now: float) -> None:
     if balance.rate_limit is not None:
         # A batch of any size gets through and is paid off afterwards, so none waits for ever.
         balance.paid_until = max(balance.paid_until, now) + count / balance.rate_limit
-
-
-def _log_row(
-    entry: Entry, answers: Answers, offset: int, digest: bytes | None, now: float
-) -> dict[str, Any]:
-    return {
-        "key_id": entry.key_id,
-        "query_offset": offset,
-        "query_count": len(answers),
-        "answered_at": now,
-        "protocol": entry.protocol,
-        "idempotency_key": entry.idempotency_key,
-        "inputs_digest": digest,
-        "labels": answers.labels.tobytes(),
-        "scores": answers.scores.tobytes(),
-        "raw_scores": entry.raw_scores.tobytes(),
-        "inputs": entry.inputs,
-    }

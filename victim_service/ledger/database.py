@@ -3,7 +3,7 @@
 import secrets
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,14 +11,27 @@ from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
 from filelock import FileLock
-from sqlalchemy import URL, Connection, Table, create_engine, event, inspect, make_url, select
+from sqlalchemy import (
+    URL,
+    ClauseElement,
+    Connection,
+    Table,
+    create_engine,
+    event,
+    inspect,
+    make_url,
+    select,
+)
 from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.engine.interfaces import DBAPICursor
 from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 
 from shared.errors import InputError, MexmiError
 from victim_service.ledger import schema
 
 _MIGRATION_LOCK = 0x4D45784D49
+# SQLite has no row locks, so a transaction takes the write lock before it reads anything.
+_TAKE_WRITE_LOCK = "BEGIN IMMEDIATE"
 
 
 class LedgerError(MexmiError):
@@ -32,10 +45,16 @@ class Database:
         self.is_sqlite = url.get_backend_name() == "sqlite"
         self.name = url.set(query={}).render_as_string(hide_password=True)
         # SQLite has one writer, and its own waiting polls with sleeps.
-        self._writer = threading.Lock()
+        self._writer = threading.Lock() if self.is_sqlite else nullcontext()
         waits = {"timeout": 10} if self.is_sqlite else {"connect_timeout": 5}
         # Parameters hold users' inputs, which must stay out of error messages.
-        self._engine = create_engine(url, connect_args=waits, hide_parameters=True, max_overflow=-1)
+        self._engine = create_engine(
+            url,
+            connect_args=waits,
+            hide_parameters=True,
+            max_overflow=-1,
+            paramstyle="qmark" if self.is_sqlite else "format",
+        )
         event.listen(self._engine, "connect", self._configure)
 
     @classmethod
@@ -71,21 +90,37 @@ class Database:
             with self._engine.connect() as connection:
                 yield connection
         except SQLAlchemyError as error:
-            cause = error.orig if isinstance(error, DBAPIError) else error
-            summary = str(cause).partition("\n")[0].rstrip(".")
-            raise LedgerError(f"The database {self.name} cannot be used: {summary}.") from None
+            raise self._failure(error) from None
 
     @contextmanager
     def write(self) -> Iterator[Connection]:
         """One transaction, on disk when the block ends."""
-        if self.is_sqlite:
-            with self._writer, self.read() as connection, connection.begin():
-                # SQLite has no row locks; this takes the write lock before anything is read.
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
-                yield connection
-        else:
-            with self.read() as connection, connection.begin():
-                yield connection
+        with self._writer, self.read() as connection, connection.begin():
+            if self.is_sqlite:
+                connection.exec_driver_sql(_TAKE_WRITE_LOCK)
+            yield connection
+
+    @contextmanager
+    def write_compiled(self) -> Iterator[DBAPICursor]:
+        """As `write`, on the driver's cursor, for statements from `compile`.
+
+        Skipping SQLAlchemy's work on each execution is worth a fifth of the server's throughput.
+        """
+        try:
+            with self._writer, closing(self._engine.raw_connection()) as connection:
+                cursor = connection.cursor()
+                if self.is_sqlite:
+                    cursor.execute(_TAKE_WRITE_LOCK)
+                yield cursor
+                connection.commit()
+        except (SQLAlchemyError, self._engine.dialect.loaded_dbapi.Error) as error:
+            if not self.is_sqlite:
+                self._engine.dispose()  # After a restart, every pooled connection is dead.
+            raise self._failure(error) from None
+
+    def compile(self, statement: ClauseElement) -> str:
+        """SQL for this database, with positional parameters."""
+        return str(statement.compile(self._engine))
 
     def upsert(self, table: Table) -> sqlite.Insert | postgresql.Insert:
         """An INSERT that can be told what to do on a conflict."""
@@ -110,6 +145,11 @@ class Database:
     def probe_writing(self) -> None:
         """Raise LedgerError unless a row larger than a typical request can be written."""
         self.set_fact("probe", secrets.token_hex(32 << 10))
+
+    def _failure(self, error: Exception) -> LedgerError:
+        cause = error.orig if isinstance(error, DBAPIError) else error
+        summary = str(cause).partition("\n")[0].rstrip(".")
+        return LedgerError(f"The database {self.name} cannot be used: {summary}.")
 
     def _configure(self, connection: Any, _: object) -> None:
         if self.is_sqlite:

@@ -48,9 +48,15 @@ def model_of(database: Database) -> BundleRecord:
     return BundleRecord.model_validate_json(stored)
 
 
+def unpack_answers(labels: bytes, scores: bytes, count: int) -> Answers:
+    return Answers(
+        np.frombuffer(labels, np.int32).reshape(count, -1),
+        np.frombuffer(scores, np.float32).reshape(count, -1),
+    )
+
+
 def served_answers(row: Row[*tuple[Any, ...]]) -> Answers:
-    labels, scores = np.frombuffer(row.labels, np.int32), np.frombuffer(row.scores, np.float32)
-    return Answers(labels.reshape(row.query_count, -1), scores.reshape(row.query_count, -1))
+    return unpack_answers(row.labels, row.scores, row.query_count)
 
 
 class History:
