@@ -1,9 +1,12 @@
 """The one loop: seed, then [ask, weigh, train, shortlist, select]*, infer members, boost."""
 
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+from torch import nn
 
 from attacker_client import records
 from attacker_client.boosting import boost
@@ -17,16 +20,38 @@ from attacker_client.settings import AttackSettings
 from attacker_client.strategies import Knowledge
 from shared import hardware
 from shared.answers import Answers, Indices
-from shared.checkpoints import load_weights, save_bundle, save_weights
+from shared.checkpoints import borrow_early_layers, load_weights, save_bundle, save_weights
+from shared.errors import InputError
 from shared.files import sole_use, write_array
 from shared.networks import Classifier, default_network
+from shared.networks.ensemble import Ensemble
 from shared.pool import Pool
 from shared.progress import track
 from shared.randomness import stream
+from shared.task import Task
 from shared.training import Examples, fit
 
 BOOST_STEPS = 15
 """Boosting's unlabelled set is topped up to this many steps' worth of rows."""
+
+
+@dataclass(frozen=True)
+class Given:
+    """What an attack may be handed beyond its pool. Results say when it was."""
+
+    members: Indices | None = None
+    """The pool rows that truly are members, for the ideal attacker."""
+    donor: Path | None = None
+    """Weights of a network trained on other data, for the transferred shadow."""
+
+    def check(self, settings: AttackSettings, task: Task) -> None:
+        if settings.ideal and self.members is None:
+            raise InputError("The ideal attacker needs the true members: use `mexmi evaluate`.")
+        if settings.scorer.needs_donor:
+            if self.donor is None:
+                raise InputError("A transferred shadow needs a model to start from: pass --donor.")
+            network = settings.network or default_network(task.inputs)
+            borrow_early_layers(network.build(task, np.random.default_rng(0)), self.donor)
 
 
 def attack(
@@ -34,9 +59,13 @@ def attack(
     pool: Pool,
     settings: AttackSettings,
     folder: Path,
+    given: Given | None = None,
     description: str = "Attacking",
 ) -> Outcome:
     """Run an attack, or resume the one in `folder`."""
+    given = given or Given()
+    settings.check(pool.task.inputs.kind)
+    given.check(settings, pool.task)
     with sole_use(folder):
         run = RunRecord.begin(folder, settings, pool)
         if Outcome.exists(folder):
@@ -47,14 +76,17 @@ def attack(
         with track(description, settings.budget) as advance:
             dialect = dialect_for(connection, pool.task)
             oracle = Oracle(dialect, Journal(folder), pool, settings.budget, run.run_id, advance)
-            outcome = _Extraction(oracle, pool, settings, folder).run()
+            outcome = _Extraction(oracle, pool, settings, folder, given).run()
         outcome.write(folder)
         return outcome
 
 
 class _Extraction:
-    def __init__(self, oracle: Oracle, pool: Pool, settings: AttackSettings, folder: Path) -> None:
+    def __init__(
+        self, oracle: Oracle, pool: Pool, settings: AttackSettings, folder: Path, given: Given
+    ) -> None:
         self._oracle = oracle
+        self._given = given
         self._pool = pool
         self._task = pool.task
         self._settings = settings
@@ -65,11 +97,19 @@ class _Extraction:
 
     def run(self) -> Outcome:
         oracle, settings = self._oracle, self._settings
-        held = oracle.ask("initial", self._initial_queries)
+        held = self._ask("initial", self._initial_queries)
         noise = Answers.join([])
         if settings.noise_queries:
             noise = oracle.ask("noise", self._noise_queries).answers
-        start = Start(self._pool, held, noise, self._network, settings.recipe, settings.seed)
+        start = Start(
+            self._pool,
+            held,
+            noise,
+            self._network,
+            settings.recipe,
+            settings.seed,
+            self._given.donor,
+        )
         self._judge = settings.scorer.build(start)
 
         rounds = []
@@ -80,7 +120,7 @@ class _Extraction:
                 settings.strategy.draws_on_pool and len(knowledge.unqueried) == 0
             ):
                 break
-            more = oracle.ask(f"round-{len(rounds)}", partial(self._next_queries, knowledge))
+            more = self._ask(f"round-{len(rounds)}", partial(self._next_queries, knowledge))
             if len(more) == 0:
                 break
             held += more
@@ -95,6 +135,12 @@ class _Extraction:
             rounds=rounds,
             hardware=hardware.describe(),
         )
+
+    def _ask(self, name: str, choose: Callable[[], Queries]) -> Answered:
+        answered = self._oracle.ask(name, choose)
+        if self._settings.labels_only:
+            return replace(answered, answers=answered.answers.label_only())
+        return answered
 
     def _initial_queries(self) -> Queries:
         rows = self._stream("initial").permutation(len(self._pool))
@@ -112,9 +158,16 @@ class _Extraction:
         )
 
     def _candidates(self, knowledge: Knowledge, rng: np.random.Generator) -> Indices:
-        if not self._settings.pre_filter:
-            return knowledge.unqueried
-        shortlist = self._judge.shortlist(knowledge, self._settings.round_size, rng)
+        settings, unqueried = self._settings, knowledge.unqueried
+        if settings.ideal and self._given.members is not None:
+            shortlist = np.intersect1d(unqueried, self._given.members)
+        elif settings.pre_filter:
+            shortlist = self._judge.shortlist(knowledge, settings.round_size, rng)
+        else:
+            return unqueried
+        if (missing := settings.round_size - len(shortlist)) > 0:
+            others = rng.permutation(np.setdiff1d(unqueried, shortlist))
+            shortlist = np.concatenate([shortlist, others[:missing]])
         write_array(records.round_shortlist(self._folder, self._oracle.spent), shortlist)
         return shortlist
 
@@ -127,21 +180,32 @@ class _Extraction:
         weights = np.ones(len(held), np.float32)
         if self._settings.post_filter:
             weights[self._judge.of_victim(held.answers).is_member] = self._settings.member_weight
+        if self._settings.mean_one_weights:
+            weights /= weights.mean()
         return Examples(held.inputs, targets / targets.sum(axis=1, keepdims=True), weights)
 
     def _train(self, held: Answered) -> Classifier:
         path = records.round_weights(self._folder, self._oracle.spent)
         if not path.exists():
-            rng = self._stream("train", len(held))
-            copy = self._network.build(self._task, rng)
-            fit(copy, self._examples(held), self._task.inputs, self._settings.recipe, rng)
-            save_weights(path, self._network, copy)
+            save_weights(path, self._network, self._fit(held, self._stream("train", len(held))))
         return load_weights(path, self._task)
 
-    def _final_copy(self, knowledge: Knowledge, verdicts: Verdicts) -> Classifier:
-        if not self._settings.boost or len(knowledge.unqueried) == 0:
-            return knowledge.copy
-        rng = self._stream("boost")
+    def _fit(self, held: Answered, rng: np.random.Generator) -> Classifier:
+        fresh = self._network.build(self._task, rng)
+        return fit(fresh, self._examples(held), self._task.inputs, self._settings.recipe, rng)
+
+    def _final_copy(self, knowledge: Knowledge, verdicts: Verdicts) -> nn.Module:
+        held, size = knowledge.held, self._settings.ensemble
+        streams = [self._stream("boost"), *(self._stream("ensemble", n) for n in range(1, size))]
+        if self._settings.boost and len(knowledge.unqueried):
+            members = [self._boosted(knowledge, verdicts, rng) for rng in streams]
+        else:
+            members = [knowledge.copy, *(self._fit(held, rng) for rng in streams[1:])]
+        return Ensemble(members) if size > 1 else members[0]
+
+    def _boosted(
+        self, knowledge: Knowledge, verdicts: Verdicts, rng: np.random.Generator
+    ) -> Classifier:
         unlabelled = verdicts.members_by_class(
             knowledge, BOOST_STEPS * self._settings.round_size, rng
         )

@@ -1,13 +1,14 @@
 """One attacker, as a configuration of the one loop."""
 
-from typing import Any
+from typing import Any, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from attacker_client.scorers import Scorer, Unsupervised
 from attacker_client.strategies import Entropy, Strategy
 from shared.config import StrictModel, parse
 from shared.errors import InputError
+from shared.modalities import MODALITIES, InputKind
 from shared.networks import Network
 from shared.recipes import FastRecipe, Recipe
 
@@ -20,6 +21,9 @@ PRESETS: dict[str, dict[str, Any]] = {
     "post-filter": {"post_filter": True},
     "both-filters": _BOTH_FILTERS,
     "mexmi": _BOTH_FILTERS | {"boost": True},
+    "ideal": {"ideal": True},
+    "jbda": {"strategy": "jbda", "initial": 100},
+    "t-rnd": {"strategy": "t-rnd", "initial": 100},
 }
 
 
@@ -36,9 +40,36 @@ class AttackSettings(StrictModel):
     post_filter: bool = False
     member_weight: PositiveFloat = 5
     """The paper's ω."""
+    mean_one_weights: bool = False
+    """Rescale the weights, so that ω does not also raise the learning rate."""
     boost: bool = False
+    ensemble: int = Field(1, ge=1, le=32)
+    """How many networks make up the final copy."""
+    labels_only: bool = False
+    """Discard the scores, as if the API gave none."""
+    ideal: bool = False
+    """Select among the true members, which only a referee can supply."""
     network: Network | None = None
     recipe: Recipe = FastRecipe()
+
+    @model_validator(mode="after")
+    def _refuse_contradictions(self) -> Self:
+        if self.post_filter and self.labels_only:
+            raise ValueError("post_filter reads scores, which labels_only discards")
+        if self.pre_filter and self.ideal:
+            raise ValueError("ideal replaces pre_filter, so set only one")
+        if (self.pre_filter or self.ideal) and not self.strategy.draws_on_pool:
+            raise ValueError(
+                f"{self.strategy.kind} selects nothing from the pool, so nothing can filter it"
+            )
+        return self
+
+    def check(self, kind: InputKind) -> None:
+        """Refuse what has no meaning for this kind of input."""
+        if self.network:
+            self.network.check(kind)
+        if not (self.strategy.draws_on_pool or MODALITIES[kind].continuous):
+            raise InputError(f"Strategy '{self.strategy.kind}' cannot nudge {kind} inputs.")
 
     @classmethod
     def of(

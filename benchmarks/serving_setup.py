@@ -10,7 +10,7 @@ from torch import nn
 from shared.bundle import CHUNK_ROWS, MODEL_FILE, Bundle, BundleRecord
 from shared.checkpoints import save_bundle
 from shared.networks.base import Architecture, Classifier
-from shared.networks.image_layers import Pixels, conv_unit
+from shared.networks.layers import Pixels, conv_unit
 from shared.onnx_session import open_session
 from shared.recipes import FastRecipe
 from shared.training import Examples, fit

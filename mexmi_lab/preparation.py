@@ -34,7 +34,7 @@ def prepare(scenario: Scenario, folder: Path, data: Path | None = None) -> Truth
     with sole_use(folder):
         if _is_prepared(setup, folder):
             return TruthRecord.read(folder / TRUTH)
-        dataset = load_dataset(setup.data.source, data)
+        dataset = load_dataset(setup.data.source, data, setup.data.kind)
         task = dataset.task
         if setup.data.mirror:
             task = task.replace(inputs=task.inputs.replace(mirror=True))
@@ -104,7 +104,7 @@ def _mix_pool(
     mix = setup.pool
     own = np.concatenate([parts.victim[: mix.members], parts.non_members])
     inputs = np.concatenate([dataset.inputs[own], _foreign_inputs(dataset, setup, data)])
-    origins = np.repeat(list(Origin), [mix.members, mix.non_members, mix.foreign])
+    origins = np.repeat(list(Origin), mix.counts)
     labels = np.concatenate([dataset.labels[own], np.full(mix.foreign, -1)])
     order = stream(setup.seed, "pool").permutation(len(inputs))
     return Pool.of(task, inputs[order]), origins[order], labels[order]

@@ -58,6 +58,7 @@ class Point(StrictModel):
 class RunResult(StrictModel):
     attacker: str
     settings: AttackSettings
+    pool: Mix
     hardware: Hardware
     ending: Ending
     journal_queries: int
@@ -66,8 +67,18 @@ class RunResult(StrictModel):
     curve: list[Point]
     fidelity: Interval
     accuracy: Interval
+    transfer: float | None
+    """The share of FGSM examples, made on the copy, that the victim misclassifies."""
     membership: Membership
     evidence: list[Evidence]
+
+
+class DirectResult(StrictModel):
+    """ML-Leaks, run on the victim itself."""
+
+    journal_queries: int
+    logged_queries: int
+    membership: Membership
 
 
 class Results(Record):
@@ -80,6 +91,9 @@ class Results(Record):
     test_rows: int
     runs: list[RunResult]
     honest_evidence: list[Evidence]
+    noise_transfer: float | None
+    """What `transfer` is for random perturbations of the same size."""
+    ml_leaks: DirectResult | None
 
     def by_attacker(self) -> dict[str, list[RunResult]]:
         groups: dict[str, list[RunResult]] = {}

@@ -5,11 +5,14 @@ from enum import IntEnum
 from pathlib import Path
 from typing import ClassVar, Self
 
-from mexmi_lab.scenario import Setup
+import numpy as np
+
+from mexmi_lab.scenario import PoolMix, Setup
 from shared.answers import Indices
 from shared.files import Record, read_array, write_array
 from shared.hardware import Hardware
 from shared.modalities import Inputs
+from shared.pool import Pool
 from shared.task import Task
 
 
@@ -54,6 +57,14 @@ class Truth:
         return cls(
             record, **{n: unpack(a) if n.endswith("inputs") else a for n, a in arrays.items()}
         )
+
+    def share_of(self, pool: Pool, mix: PoolMix) -> tuple[Pool, Indices]:
+        """The pool cut down to the first rows of each stratum, with their origins."""
+        if sum(mix.counts) == len(pool):
+            return pool, self.pool_origins
+        strata = [np.flatnonzero(self.pool_origins == o)[: mix.counts[o]] for o in Origin]
+        rows = np.sort(np.concatenate(strata))
+        return Pool(pool.task, pool.inputs[rows], pool.fingerprints[rows]), self.pool_origins[rows]
 
     def write(self, folder: Path) -> None:
         pack = self.record.task.inputs.pack

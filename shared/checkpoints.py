@@ -4,17 +4,22 @@ import copy
 import logging
 import warnings
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import safetensors.torch
 import torch
+from pydantic import ValidationError
 from torch import nn
 
 from shared.bundle import MODEL_FILE, WEIGHTS_FILE, BundleRecord
 from shared.errors import InputError
 from shared.files import file_digest, write_bytes
 from shared.networks import NETWORKS, Classifier, Network
+from shared.networks.ensemble import Ensemble
 from shared.task import Task
+
+Module = TypeVar("Module", bound=nn.Module)
 
 
 def save_weights(path: Path, architecture: Network, network: nn.Module) -> None:
@@ -23,13 +28,42 @@ def save_weights(path: Path, architecture: Network, network: nn.Module) -> None:
 
 
 def load_weights(path: Path, task: Task) -> Classifier:
+    architecture, weights = _read(path)
+    return _with_weights(architecture.build(task, np.random.default_rng(0)), weights)
+
+
+def load_bundled(folder: Path, task: Task) -> nn.Module:
+    """A bundle's network, which may be an ensemble."""
+    architecture, weights = _read(folder / WEIGHTS_FILE)
+    members = {name.split(".")[1] for name in weights if name.startswith("members.")}
+    networks = [
+        architecture.build(task, np.random.default_rng(0)) for _ in range(len(members) or 1)
+    ]
+    return _with_weights(Ensemble(networks) if members else networks[0], weights)
+
+
+def borrow_early_layers(network: Classifier, donor: Path) -> None:
+    """Take the embedding and the first three fifths of the blocks from the weights in `donor`."""
+    blocks = [name for name, block in network.body.named_children() if block.state_dict()]
+    early = ("embedding.", *(f"body.{name}." for name in blocks[: len(blocks) * 3 // 5]))
+    weights, own = _read(donor)[1], network.state_dict()
+    for name in (name for name in own if name.startswith(early)):
+        if name not in weights or weights[name].shape != own[name].shape:
+            raise InputError(f"The donor {donor} has another architecture than the copy.")
+        own[name].copy_(weights[name])
+
+
+def _read(path: Path) -> tuple[Network, dict[str, torch.Tensor]]:
     try:
         with safetensors.safe_open(path, "pt") as file:
-            architecture = NETWORKS.validate_json(file.metadata()["network"])
-    except safetensors.SafetensorError as error:
-        raise InputError(f"{path} is damaged: {error}.") from None
-    network = architecture.build(task, np.random.default_rng(0))
-    network.load_state_dict(safetensors.torch.load_file(path))
+            architecture = NETWORKS.validate_json((file.metadata() or {}).get("network", ""))
+        return architecture, safetensors.torch.load_file(path)
+    except (safetensors.SafetensorError, ValidationError):
+        raise InputError(f"{path} is damaged, or is not a network that we saved.") from None
+
+
+def _with_weights(network: Module, weights: dict[str, torch.Tensor]) -> Module:
+    network.load_state_dict(weights)
     return network.eval()
 
 

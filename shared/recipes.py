@@ -44,4 +44,43 @@ class FastRecipe(StrictModel):
         return min(0.05 + done / 0.15, (1 - done) / 0.85, 1)
 
 
-Recipe = Annotated[FastRecipe, BeforeValidator(expand_kind)]
+class PaperRecipe(StrictModel):
+    """The MExMI paper's: Nesterov SGD, with the rate cut to a tenth after two thirds."""
+
+    kind: Literal["paper"] = "paper"
+    epochs: PositiveInt = 150
+    batch_size: int = Field(32, ge=2)
+    learning_rate: PositiveFloat | None = None
+    """Left out: 0.03, or 0.01 for text."""
+    weight_decay: NonNegativeFloat = 1e-4
+    augmentation: Augmentation = "standard"
+
+    boost_passes: ClassVar[int] = 3
+
+    def steps(self, rows: int, inputs: Modality) -> int:
+        return self.epochs * math.ceil(rows / self.batch_size)
+
+    def optimiser(self, network: nn.Module, inputs: Modality) -> torch.optim.Optimizer:
+        return torch.optim.SGD(
+            network.parameters(),
+            lr=self.learning_rate or inputs.paper_learning_rate,
+            momentum=0.5,
+            nesterov=True,
+            weight_decay=self.weight_decay,
+            foreach=True,
+        )
+
+    def rate_factor(self, done: float) -> float:
+        return 1 if done < 2 / 3 else 0.1
+
+
+def _fast_unless_named(given: object) -> object:
+    return {"kind": "fast"} | given if isinstance(given, dict) else given
+
+
+Recipe = Annotated[
+    FastRecipe | PaperRecipe,
+    Field(discriminator="kind"),
+    BeforeValidator(expand_kind),
+    BeforeValidator(_fast_unless_named),
+]

@@ -8,25 +8,17 @@ import numpy as np
 import pytest
 
 from attacker_client import records
-from attacker_client.connection import Connection
-from attacker_client.extraction import attack
 from attacker_client.journal import Journal
 from attacker_client.scorers.unsupervised import judge_by_threshold
-from attacker_client.settings import AttackSettings
 from shared.bundle import Bundle
 from shared.checkpoints import load_weights
 from shared.errors import InputError
 from shared.files import read_array
 from shared.pool import Pool
 from shared.training import predict
+from tests.support.attacks import run
 from tests.support.processes import MEXMI, Server, environment, wait_until
-from tests.support.scenarios import QUICK_ATTACK, QUICK_ATTACK_TOML
-
-
-def run(url, key, pool, folder, preset="mexmi", **changes):
-    settings = AttackSettings.of(preset, {"budget": 300, "step": 50} | QUICK_ATTACK, **changes)
-    with Connection(url, key) as connection:
-        return attack(connection, pool, settings, folder)
+from tests.support.scenarios import QUICK_ATTACK_TOML
 
 
 def queried(folder):

@@ -55,12 +55,12 @@ def test_the_report_is_redrawn_from_results_alone_and_names_stay_text(evaluated,
     assert "<script>" not in (tmp_path / "report.html").read_text()
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize(("stop", "jobs"), [(signal.SIGINT, "1"), (signal.SIGKILL, "2")])
 def test_a_stopped_run_leaves_no_process_and_resumes_to_the_same_figures(
-    evaluated, prepared, tiny_scenario, tmp_path, stop
+    evaluated, prepared, tiny_scenario, tmp_path, stop, jobs
 ):
     out = shutil.copytree(prepared, tmp_path / "out")
-    command = [MEXMI, "evaluate", tiny_scenario, "--out", out]
+    command = [MEXMI, "evaluate", tiny_scenario, "--out", out, "--jobs", jobs]
     with subprocess.Popen(command, env=environment(), stderr=subprocess.PIPE, text=True) as process:
         wait_until((out / "attacks/mexmi-seed0/rounds").exists)
         children = psutil.Process(process.pid).children(recursive=True)
@@ -69,7 +69,7 @@ def test_a_stopped_run_leaves_no_process_and_resumes_to_the_same_figures(
     assert children
     wait_until(lambda: not any(map(is_alive, children)))
 
-    mexmi("evaluate", tiny_scenario, "--out", out)
+    mexmi(*command[1:])
     assert Results.read(out) == Results.read(evaluated[0])
     ours, theirs = (Journal(f / "attacks/mexmi-seed0").pool_ids(250) for f in (out, evaluated[0]))
     assert ours == theirs

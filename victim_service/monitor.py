@@ -16,6 +16,7 @@ MAX_LAG = 10_000
 """Under `alert`, how many of a key's queries the detectors may have yet to read."""
 _TICK_SECONDS = 0.1
 _PUBLISH_SECONDS = 1.0
+_FULL_BATCH = 200
 
 Result = TypeVar("Result")
 log = logging.getLogger(__name__)
@@ -30,6 +31,7 @@ class Monitor:
         self._thread = ThreadPoolExecutor(1, "detectors", cores.place, ("anywhere",))
         self._unread = self.watcher.keys_behind()
         self._stopping = False
+        self._published_at = time.monotonic()
 
     def is_behind(self, key_id: int, used: int) -> bool:
         allowed = 0 if self.enforcing else MAX_LAG
@@ -44,7 +46,6 @@ class Monitor:
 
     async def run(self) -> None:
         """Follow the log until `stop`, then read what is left and save."""
-        published = time.monotonic()
         while self._unread or not self._stopping:
             keys, self._unread = self._unread, set()
             backlog = False
@@ -53,10 +54,9 @@ class Monitor:
                     before = self.watcher.folded.get(key_id, 0)
                     if await self.advance(key_id):
                         self._unread.add(key_id)
-                        backlog |= self.watcher.folded.get(key_id, 0) - before >= 200
-                if time.monotonic() - published >= _PUBLISH_SECONDS:
-                    await self._call(self.watcher.publish)
-                    published = time.monotonic()
+                        backlog |= self.watcher.folded.get(key_id, 0) - before >= _FULL_BATCH
+                    await self._publish_if_due()
+                await self._publish_if_due()
             except Exception as error:
                 log.error(
                     "detectors paused: %s", error, exc_info=not isinstance(error, LedgerError)
@@ -76,6 +76,11 @@ class Monitor:
 
     def stop(self) -> None:
         self._stopping = True
+
+    async def _publish_if_due(self) -> None:
+        if time.monotonic() - self._published_at >= _PUBLISH_SECONDS:
+            await self._call(self.watcher.publish)
+            self._published_at = time.monotonic()
 
     async def _call(self, work: Callable[[], Result]) -> Result:
         return await asyncio.get_running_loop().run_in_executor(self._thread, work)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,7 @@ from attacker_client.oracle import Answered
 from attacker_client.ranking import highest
 from attacker_client.strategies import Knowledge
 from shared.answers import Answers, Floats, Indices
+from shared.config import StrictModel
 from shared.networks import Network
 from shared.pool import Pool
 from shared.recipes import Recipe
@@ -51,6 +53,8 @@ class Start:
     network: Network
     recipe: Recipe
     seed: int
+    donor: Path | None = None
+    """Weights of a network trained on other data."""
 
 
 class Judge(ABC):
@@ -65,3 +69,18 @@ class Judge(ABC):
     @abstractmethod
     def shortlist(self, knowledge: Knowledge, step: int, rng: np.random.Generator) -> Indices:
         """Unqueried rows worth selecting from (the Pre-Filter)."""
+
+
+class BaseScorer(StrictModel, ABC):
+    kind: str
+
+    @property
+    def needs_donor(self) -> bool:
+        return False
+
+    def paid_queries(self, budget: int) -> int:
+        """How many noise inputs it must ask the victim about before it can judge answers."""
+        return 0
+
+    @abstractmethod
+    def build(self, start: Start) -> Judge: ...

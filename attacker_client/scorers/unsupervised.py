@@ -5,10 +5,9 @@ from typing import Literal
 import numpy as np
 from pydantic import Field, PositiveInt
 
-from attacker_client.scorers.base import Judge, Start, Verdicts
+from attacker_client.scorers.base import BaseScorer, Judge, Start, Verdicts
 from attacker_client.strategies import Knowledge
 from shared.answers import Answers, Floats, Indices
-from shared.config import StrictModel
 from shared.randomness import stream
 from shared.training import predict
 
@@ -16,7 +15,7 @@ FREE_NOISE_INPUTS = 1000
 SHORTLIST_STEPS = 5
 
 
-class Unsupervised(StrictModel):
+class Unsupervised(BaseScorer):
     kind: Literal["unsupervised"] = "unsupervised"
     tolerance: float = Field(0.06, gt=0, lt=1)
     """The paper's t: the share of noise that may pass as members."""

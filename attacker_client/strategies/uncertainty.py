@@ -18,3 +18,15 @@ class Entropy(Selector):
     ) -> Indices:
         entropy = entr(knowledge.probabilities[candidates]).sum(axis=1)
         return candidates[highest(entropy, count, rng)]
+
+
+class Margin(Selector):
+    """The smallest lead of the best class over the second."""
+
+    kind: Literal["margin"] = "margin"
+
+    def select(
+        self, knowledge: Knowledge, candidates: Indices, count: int, rng: np.random.Generator
+    ) -> Indices:
+        best_two = np.partition(knowledge.probabilities[candidates], -2, axis=1)[:, -2:]
+        return candidates[highest(best_two[:, 0] - best_two[:, 1], count, rng)]

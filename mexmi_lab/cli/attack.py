@@ -17,6 +17,9 @@ def attack(
     preset: Annotated[str, typer.Option(help="Such as mexmi, baseline or random.")] = "mexmi",
     step: Annotated[int | None, typer.Option(min=1, help="Queries a round.")] = None,
     config: Annotated[Path | None, typer.Option(help="A TOML file of further settings.")] = None,
+    donor: Annotated[
+        Path | None, typer.Option(help="A bundle that a transferred shadow starts from.")
+    ] = None,
     threads: Threads = None,
 ) -> None:
     """Copy a served model over HTTP. The key comes from MEXMI_API_KEY.
@@ -28,6 +31,7 @@ def attack(
     with Connection(url, secret_from("MEXMI_API_KEY")) as connection:
         from attacker_client import extraction, records
         from attacker_client.settings import AttackSettings
+        from shared.bundle import WEIGHTS_FILE
         from shared.files import read_toml
         from shared.pool import Pool
 
@@ -36,8 +40,9 @@ def attack(
             name: value for name, value in options.items() if value is not None
         }
         settings = AttackSettings.of(preset, {}, **changes)
+        given = extraction.Given(donor=donor and donor / WEIGHTS_FILE)
         begin_training(threads)
-        outcome = extraction.attack(connection, Pool.read(pool), settings, out)
+        outcome = extraction.attack(connection, Pool.read(pool), settings, out, given)
     print(f"Spent {outcome.queries:,} of {budget:,} queries: {records.ENDINGS[outcome.ending]}.")
     print(f"Copy: {out / records.COPY_FOLDER}")
     print(f"Inferred members: {out / records.MEMBERS_FILE}")

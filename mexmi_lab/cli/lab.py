@@ -19,17 +19,24 @@ ScenarioName = Annotated[
 ]
 DataFolder = Annotated[
     Path | None,
-    typer.Option("--data", help="Folder that holds NAME/train.parquet for each data set."),
+    typer.Option("--data", help="Folder of NAME/train.parquet files. Default: download them."),
 ]
 
 
 def demo(out: Out = DEMO_FOLDER, threads: Threads = None) -> None:
     """Train a digit classifier, serve it, copy it over HTTP and write a report."""
-    evaluate("demo", out, None, threads)
+    evaluate("demo", out, threads=threads)
 
 
 def evaluate(
-    scenario: ScenarioName, out: Out, data: DataFolder = None, threads: Threads = None
+    scenario: ScenarioName,
+    out: Out,
+    data: DataFolder = None,
+    only: Annotated[
+        list[str] | None, typer.Option(help="Run just this attacker; repeatable.")
+    ] = None,
+    jobs: Annotated[int, typer.Option(min=1, help="Attacks at once, sharing the threads.")] = 1,
+    threads: Threads = None,
 ) -> None:
     """Run a scenario's attackers against its victim; write results.json and report.html."""
     from mexmi_lab import evaluation
@@ -37,7 +44,9 @@ def evaluate(
     from mexmi_lab.scenario import load_scenario
 
     begin_training(threads)
-    print_summary(evaluation.evaluate(load_scenario(scenario), out, data), out)
+    print_summary(
+        evaluation.evaluate(load_scenario(scenario).only(only or ()), out, data, jobs), out
+    )
 
 
 def prepare(
@@ -68,7 +77,9 @@ def score(
 
     begin_training(threads)
     with Database.open(database, create=False) as ledger:
-        results = referee.score(prepared, [(path.resolve().name, path) for path in attacks], ledger)
+        results = referee.score(
+            prepared, [referee.Entrant(path.resolve().name, path) for path in attacks], ledger
+        )
     write_report(results, out)
     print_summary(results, out)
 

@@ -2,7 +2,6 @@
 
 import base64
 import io
-from itertools import cycle
 from statistics import fmean
 
 import matplotlib
@@ -19,7 +18,13 @@ HONEST = "honest client"
 
 # Okabe and Ito's colours, which stay distinct under colour blindness.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
-_DASHES = ("-", "--", "-.", ":")
+
+
+def pages(results: Results) -> list[Results]:
+    """The results a few attackers at a time, since more lines than colours cannot be read."""
+    names = list(results.by_attacker())
+    groups = [names[start : start + len(_COLOURS)] for start in range(0, len(names), len(_COLOURS))]
+    return [results.replace(runs=[r for r in results.runs if r.attacker in g]) for g in groups]
 
 
 def fidelity(results: Results) -> str:
@@ -85,8 +90,9 @@ def tested_streams(results: Results) -> dict[str, Evidence]:
 
 
 def _styles(results: Results) -> dict[str, tuple[str, str]]:
-    looks = cycle((colour, dashes) for dashes in _DASHES for colour in _COLOURS)
-    return {name: next(looks) for name in membership_sources(results)} | {HONEST: ("#444", "-")}
+    """Attackers get a colour each. The yardsticks are grey."""
+    yardsticks = dict.fromkeys([HONEST, *membership_sources(results)], ("#444", "--"))
+    return yardsticks | {n: (c, "-") for n, c in zip(results.by_attacker(), _COLOURS, strict=False)}
 
 
 def _axes(x_label: str, y_label: str) -> Axes:

@@ -6,6 +6,7 @@ from statistics import fmean, stdev
 
 from attacker_client.records import ENDINGS
 from mexmi_lab.results import Interval, Membership, Results, RunResult, Separation
+from victim_service.detectors.prada import TEST_EVERY
 
 CONTRASTS = {"same_distribution": "same-distribution", "foreign": "foreign"}
 
@@ -26,7 +27,9 @@ def percent(values: Sequence[float | None]) -> str:
 
 def findings(results: Results) -> list[str]:
     groups = results.by_attacker()
-    name = max(groups, key=lambda name: fmean(run.fidelity.value for run in groups[name]))
+    # An attacker that was told the truth says nothing about what a real one can do.
+    real = [name for name, runs in groups.items() if not runs[0].settings.ideal] or list(groups)
+    name = max(real, key=lambda name: fmean(run.fidelity.value for run in groups[name]))
     best = groups[name]
     sentences = [
         f"With {_count([run.journal_queries for run in best])} queries, the best attacker ({name}) "
@@ -47,6 +50,11 @@ def findings(results: Results) -> list[str]:
     if watched := [run for run in results.runs if run.evidence]:
         flagged = sum(any(e.first_alarm for e in run.evidence) for run in watched)
         sentences.append(f"PRADA flagged {flagged} of {len(watched)} attacks.")
+        if noticed := sum(map(_flagged_for_noise, watched)):
+            sentences[-1] += (
+                f" It caught {noticed} just after the noise queries that calibrate MExMI's"
+                " Post-Filter, which an attacker could leave out."
+            )
     sentences += [
         f"{run.attacker} (seed {run.settings.seed}) stopped early: {ENDINGS[run.ending]}."
         for run in results.runs
@@ -92,6 +100,7 @@ def each_run(results: Results) -> Table:
         "Seed",
         "Fidelity (95% interval)",
         "Last round",
+        "Transfer",
         "Budget",
         "Journal",
         "Server log",
@@ -107,6 +116,7 @@ def each_run(results: Results) -> Table:
                     str(run.settings.seed),
                     f"{fidelity.value:.1%} ({100 * fidelity.low:.1f}–{100 * fidelity.high:.1f})",
                     f"{last.fidelity:.1%}",
+                    percent([run.transfer]),
                     *(
                         f"{n:,}"
                         for n in (run.settings.budget, run.journal_queries, run.logged_queries)
@@ -118,7 +128,41 @@ def each_run(results: Results) -> Table:
 
 
 def membership_sources(results: Results) -> dict[str, list[Membership]]:
-    return {name: [run.membership for run in runs] for name, runs in results.by_attacker().items()}
+    copies = {
+        name: [run.membership for run in runs] for name, runs in results.by_attacker().items()
+    }
+    if (direct := results.ml_leaks) is None:
+        return copies
+    return {
+        f"ML-Leaks on the victim ({direct.journal_queries:,} queries)": [direct.membership]
+    } | copies
+
+
+def assumptions(results: Results) -> list[str]:
+    """What sets some attackers apart from those described at the top of the report."""
+    notes = []
+    for name, (run, *_) in results.by_attacker().items():
+        if run.settings.ideal:
+            notes.append(f"{name} was told which inputs are members, as no real attacker is.")
+        if run.settings.scorer.needs_donor:
+            notes.append(f"{name} was given a model trained on the foreign data's labels.")
+        if (counts := tuple(count for _, count in run.pool)) != results.prepared.setup.pool.counts:
+            held = "{:,} members, {:,} non-members and {:,} foreign inputs".format(*counts)
+            notes.append(f"{name} held {held}.")
+    return notes
+
+
+def shortlists(results: Results) -> Table:
+    rows = []
+    for name, (run, *_) in results.by_attacker().items():
+        for point in run.curve:
+            if point.shortlist and run.settings.pre_filter:
+                size = sum(count for _, count in point.shortlist)
+                shares = [percent([count / size]) for _, count in point.shortlist]
+                rows.append([name, f"{point.queries:,}", f"{size:,}", *shares])
+    return Table(
+        ["Attacker", "After queries", "Shortlisted", "Members", "Non-members", "Foreign"], rows
+    )
 
 
 def membership(results: Results) -> Table:
@@ -148,6 +192,12 @@ def membership(results: Results) -> Table:
         if (leak := _separations(measured, contrast))
     ]
     return Table(headings, rows)
+
+
+def _flagged_for_noise(run: RunResult) -> bool:
+    start, count = run.settings.initial_queries, run.settings.noise_queries
+    alarms = [found.first_alarm or 0 for found in run.evidence]
+    return count > 0 and any(start < alarm <= start + count + TEST_EVERY for alarm in alarms)
 
 
 def _separations(measured: Sequence[Membership], contrast: str) -> list[Separation]:

@@ -53,6 +53,8 @@ class Modality(StrictModel, ABC):
     paper_learning_rate: ClassVar[float] = 0.03
     travels_as_file: ClassVar[bool] = False
     """Whether the ModelArts form is a file upload, as opposed to JSON records."""
+    continuous: ClassVar[bool] = False
+    """Whether an input stays valid when every value moves a little, as `nudge` does."""
 
     @abstractmethod
     def tensor_metadata(self) -> dict[str, Any]:
@@ -103,6 +105,10 @@ class Modality(StrictModel, ABC):
     ) -> "torch.Tensor":
         """Random variants of encoded inputs that keep their class."""
 
+    def nudge(self, inputs: Inputs, steps: NDArray[Any]) -> Inputs:
+        """Add `steps`, given as shares of a value's whole range."""
+        raise NotImplementedError
+
     def fingerprints(self, inputs: Inputs) -> NDArray[np.uint64]:
         """A 64-bit name for each row that depends on its content alone."""
         rows = (self.pack(inputs[row : row + 1]).tobytes() for row in range(len(inputs)))
@@ -114,3 +120,12 @@ def only_tensor(tensors: Tensors) -> NDArray[Any]:
     if len(tensors) != 1:
         raise InputError(f"This model takes one input tensor, not {len(tensors)}.")
     return next(iter(tensors.values()))
+
+
+def blank_out(
+    encoded: "torch.Tensor", share: float, blank: float, rng: np.random.Generator
+) -> "torch.Tensor":
+    """Replace a random share of the values, as an augmentation."""
+    if not share:
+        return encoded
+    return encoded.masked_fill(encoded.new_tensor(rng.random(encoded.shape) < share).bool(), blank)

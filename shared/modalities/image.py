@@ -41,6 +41,7 @@ class ImageSpec(Modality):
     default_network: ClassVar[str] = "small"
     fast_epochs: ClassVar[int] = 30
     travels_as_file: ClassVar[bool] = True
+    continuous: ClassVar[bool] = True
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -93,6 +94,9 @@ class ImageSpec(Modality):
 
     def noise(self, count: int, rng: np.random.Generator) -> Inputs:
         return rng.integers(0, 256, (count, *self.shape), dtype=np.uint8)
+
+    def nudge(self, inputs: Inputs, steps: NDArray[Any]) -> Inputs:
+        return np.asarray(np.clip(inputs + np.rint(255 * steps), 0, 255), np.uint8)
 
     def augment(
         self, encoded: "torch.Tensor", strength: Augmentation, rng: np.random.Generator

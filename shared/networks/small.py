@@ -7,7 +7,7 @@ from torch import nn
 
 from shared.modalities import ImageSpec
 from shared.networks.base import Architecture, Classifier
-from shared.networks.image_layers import GlobalMean, Pixels, Residual, conv, conv_unit
+from shared.networks.layers import GlobalMean, Pixels, Residual, conv, conv_unit
 
 
 class Small(Architecture[ImageSpec]):

@@ -84,7 +84,7 @@ class Charger:
             .where(keys.c.id == bindparam("key"))
         )
         self._find_retried = database.compile(
-            select(requests.c["labels", "scores", "query_count", "inputs_digest"]).where(
+            select(*requests.c["labels", "scores", "query_count", "inputs_digest"]).where(
                 requests.c.key_id == bindparam("key"),
                 requests.c.idempotency_key == bindparam("name"),
             )
@@ -163,7 +163,9 @@ class Charger:
         return next(iter(cursor.fetchall()), None)
 
     def _compile_log(self, count: int) -> str:
-        rows = [{f: bindparam(f"{f}_{row}") for f in _LogRow._fields} for row in range(count)]
+        rows: list[dict[str, Any]] = [
+            {f: bindparam(f"{f}_{row}") for f in _LogRow._fields} for row in range(count)
+        ]
         return self._database.compile(insert(requests).values(rows).inline())
 
     def _compile_lock(self, count: int) -> str:

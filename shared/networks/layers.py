@@ -1,4 +1,4 @@
-"""Pieces that the image networks share."""
+"""Pieces that networks share."""
 
 from typing import cast
 

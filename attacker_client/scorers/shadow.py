@@ -1,0 +1,78 @@
+"""MExMI's adaptive shadow model. It needs no further queries and no true labels."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+
+from attacker_client.scorers.base import BaseScorer, Judge, Start, Verdicts
+from attacker_client.strategies import Knowledge
+from shared.answers import Answers, Floats, Indices
+from shared.checkpoints import borrow_early_layers
+from shared.randomness import stream
+from shared.training import Examples, fit, predict
+
+MAX_ROWS = 2000
+VICTIM_THRESHOLD = 0.65
+COPY_THRESHOLD = 0.5
+L2_PENALTY = 1e-6
+
+
+class Shadow(BaseScorer):
+    kind: Literal["shadow"] = "shadow"
+    few_shot: Literal["none", "augmented", "transferred"] = "none"
+    """How to make up for few examples: double them with rich augmentation, or use a donor."""
+
+    @property
+    def needs_donor(self) -> bool:
+        return self.few_shot == "transferred"
+
+    def build(self, start: Start) -> "ShadowJudge":
+        task, spec, rng = start.pool.task, start.pool.task.inputs, stream(start.seed, "shadow")
+        inputs, labels = start.initial.inputs[:MAX_ROWS], start.initial.answers.labels[:MAX_ROWS, 0]
+        examples = Examples.labelled(inputs, labels, len(task.classes))
+        network, recipe = start.network.build(task, rng), start.recipe
+        if self.few_shot == "augmented":
+            twice = np.concatenate([inputs, inputs]), np.tile(labels, 2)
+            examples = Examples.labelled(*twice, len(task.classes))
+            recipe = recipe.replace(augmentation="rich")
+        if self.needs_donor and start.donor:
+            borrow_early_layers(network, start.donor)
+        fit(network, examples, spec, recipe, rng, "Training the shadow")
+
+        unqueried = np.setdiff1d(np.arange(len(start.pool)), start.initial.rows)
+        outsiders = start.pool.inputs[rng.permutation(unqueried)[: len(inputs)]]
+        if len(outsiders) == 0:
+            outsiders = spec.noise(len(inputs), rng)  # The first queries took the whole pool.
+        inside, outside = predict(network, spec, inputs), predict(network, spec, outsiders)
+        features = top_three(np.concatenate([inside, outside]))
+        # The paper's linear two-way softmax is a logistic regression, here solved to convergence.
+        classifier = LogisticRegression(C=1 / (L2_PENALTY * len(features)), max_iter=1000)
+        classifier.fit(features, np.arange(len(features)) < len(inside))
+        return ShadowJudge(classifier, inside)
+
+
+def top_three(scores: Floats) -> Floats:
+    """The largest scores, descending, with zeros where there are fewer than three."""
+    return -np.sort(-np.pad(scores, ((0, 0), (0, 2))), axis=1)[:, :3]
+
+
+@dataclass(frozen=True)
+class ShadowJudge(Judge):
+    classifier: Any
+    training_outputs: Floats
+    """The shadow's outputs on the rows that it was trained on."""
+
+    def of_victim(self, answers: Answers) -> Verdicts:
+        return self._judge(answers.scores, VICTIM_THRESHOLD)
+
+    def of_copy(self, knowledge: Knowledge) -> Verdicts:
+        return self._judge(knowledge.probabilities, COPY_THRESHOLD)
+
+    def shortlist(self, knowledge: Knowledge, step: int, rng: np.random.Generator) -> Indices:
+        return self.of_copy(knowledge).members_by_class(knowledge, step, rng)
+
+    def _judge(self, outputs: Floats, threshold: float) -> Verdicts:
+        scores = self.classifier.predict_proba(top_three(outputs))[:, 1].astype(np.float32)
+        return Verdicts(scores, scores > threshold)

@@ -1,0 +1,41 @@
+"""A stand-in for the public model that a transferred shadow starts from."""
+
+from pathlib import Path
+
+import xxhash
+
+from attacker_client.settings import AttackSettings
+from mexmi_lab.preparation import TRUTH
+from mexmi_lab.truth import TruthRecord
+from shared.checkpoints import save_weights
+from shared.datasets import load_dataset
+from shared.networks import default_network
+from shared.randomness import stream
+from shared.recipes import FastRecipe
+from shared.training import Examples, fit
+
+MAX_ROWS = 30_000
+RECIPE = FastRecipe(epochs=5, batch_size=128)
+
+
+def donor_for(settings: AttackSettings, prepared: Path, data: Path | None) -> Path | None:
+    """Train the copy's architecture on the foreign data's own labels, if the attack needs it."""
+    if not settings.scorer.needs_donor:
+        return None
+    record = TruthRecord.read(prepared / TRUTH)
+    architecture = settings.network or default_network(record.task.inputs)
+    name = xxhash.xxh3_64_hexdigest(architecture.model_dump_json().encode())
+    path = prepared / "donors" / f"{name}.safetensors"
+    if not path.exists():
+        foreign = load_dataset(
+            str(record.setup.data.foreign), data, record.setup.data.kind, record.task.inputs
+        )
+        rng = stream(record.setup.seed, "donor")
+        rows = rng.permutation(len(foreign.labels))[:MAX_ROWS]
+        examples = Examples.labelled(
+            foreign.inputs[rows], foreign.labels[rows], len(foreign.task.classes)
+        )
+        network = architecture.build(foreign.task, rng)
+        fit(network, examples, foreign.task.inputs, RECIPE, rng, "Training the donor")
+        save_weights(path, architecture, network)
+    return path

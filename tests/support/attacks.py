@@ -1,0 +1,12 @@
+"""A quick attack, run in this process."""
+
+from attacker_client.connection import Connection
+from attacker_client.extraction import attack
+from attacker_client.settings import AttackSettings
+from tests.support.scenarios import QUICK_ATTACK
+
+
+def run(url, key, pool, folder, preset="mexmi", given=None, **changes):
+    settings = AttackSettings.of(preset, {"budget": 300, "step": 50} | QUICK_ATTACK, **changes)
+    with Connection(url, key) as connection:
+        return attack(connection, pool, settings, folder, given)

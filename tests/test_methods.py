@@ -1,0 +1,189 @@
+"""Strategies, scorers, networks and recipes, each against a plain statement of the method."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from pydantic import TypeAdapter
+from scipy.spatial.distance import cdist
+from torch import nn
+
+from attacker_client import records
+from attacker_client.extraction import Given
+from attacker_client.journal import Journal
+from attacker_client.oracle import Answered
+from attacker_client.scorers import Start
+from attacker_client.scorers.shadow import Shadow
+from attacker_client.strategies import Knowledge, Strategy
+from attacker_client.strategies.deepfool import OVERSHOOT, boundary_distances
+from mexmi_lab.truth import Origin
+from shared.answers import Answers
+from shared.bundle import Bundle
+from shared.checkpoints import borrow_early_layers, load_bundled, load_weights, save_bundle
+from shared.errors import InputError
+from shared.modalities import ImageSpec, TextSpec
+from shared.networks import NETWORKS
+from shared.pool import Pool
+from shared.recipes import FastRecipe, PaperRecipe
+from shared.task import Task
+from shared.training import Examples, fit, predict
+from tests.support.attacks import run
+from tests.support.processes import wait_until
+
+CIFAR = Task(classes=tuple("0123456789"), inputs=ImageSpec(height=32, width=32, channels=3))
+
+
+def select(name, probabilities, held, count):
+    """Choose among the rows after the first `held`, given the copy's outputs."""
+    pool = Pool(CIFAR, np.zeros(len(probabilities)), None)
+    knowledge = Knowledge(pool, Answered(None, np.arange(held), None), None)
+    vars(knowledge)["probabilities"] = np.asarray(probabilities, np.float32)
+    strategy = TypeAdapter(Strategy).validate_python(name)
+    return strategy.select(knowledge, knowledge.unqueried, count, np.random.default_rng(0)).tolist()
+
+
+def test_entropy_and_margin_on_a_worked_example():
+    probabilities = [[1, 0, 0], [0.5, 0.49, 0.01], [0.4, 0.3, 0.3], [0.9, 0.05, 0.05]]
+    assert select("entropy", probabilities, 1, 2) == [2, 1]
+    assert select("margin", probabilities, 1, 2) == [1, 2]
+
+
+@given(st.integers(0, 999))
+def test_k_center_equals_the_version_with_a_distance_matrix(seed):
+    points = np.random.default_rng(seed).dirichlet(np.ones(4), 60)
+    centres = list(range(5))
+    for _ in range(12):
+        centres.append(int(cdist(points, points[centres]).min(axis=1).argmax()))
+    assert select("k-center", points, 5, 12) == centres[5:]
+
+
+def test_k_center_never_repeats_a_row_when_outputs_are_equal():
+    assert sorted(select("k-center", np.full((9, 2), 0.5), 1, 8)) == list(range(1, 9))
+
+
+def test_deepfool_finds_the_nearest_boundary_of_a_linear_model():
+    torch.manual_seed(0)
+    model, points = nn.Linear(6, 5), torch.randn(50, 6)
+    with torch.no_grad():
+        logits, best = model(points).max(dim=1)
+        normals = (model.weight[None] - model.weight[best][:, None]).norm(dim=2)
+        exact = (
+            ((logits[:, None] - model(points)) / normals).nan_to_num(torch.inf).min(dim=1).values
+        )
+    assert torch.allclose(boundary_distances(model, points), OVERSHOOT * exact, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("network", "parameters"),
+    [("resnet18", 11_173_962), ("wide-resnet", 36_479_194), ("vgg16", 14_724_042)],
+)
+def test_networks_have_the_size_of_their_namesakes(network, parameters):
+    with torch.device("meta"):
+        layers = NETWORKS.validate_python(network).layers(CIFAR.inputs, 10)
+    assert sum(weights.numel() for weights in layers.parameters()) == parameters
+
+
+@pytest.mark.parametrize(
+    "network",
+    [
+        {"kind": "resnet18", "width": 4},
+        {"kind": "wide-resnet", "k": 1},
+        {"kind": "vgg16", "width": 4},
+    ],
+)
+def test_networks_learn_and_serve_what_they_learned(network, truth, tmp_path):
+    task, rng, architecture = (
+        truth.record.task,
+        np.random.default_rng(0),
+        NETWORKS.validate_python(network),
+    )
+    rows = np.flatnonzero(truth.victim_labels < 2)
+    inputs, labels = truth.victim_inputs[rows], truth.victim_labels[rows]
+    recipe = FastRecipe(epochs=1, min_steps=60, batch_size=16, learning_rate=0.01)
+    trained = fit(
+        architecture.build(task, rng),
+        Examples.labelled(inputs, labels, 10),
+        task.inputs,
+        recipe,
+        rng,
+    )
+    save_bundle(tmp_path, task, architecture, trained)
+    assert (Bundle(tmp_path).probabilities(inputs).argmax(axis=1) == labels).mean() > 0.85
+
+
+def test_the_paper_recipe_is_the_papers():
+    recipe, network = PaperRecipe(), nn.Linear(1, 1)
+    settings = recipe.optimiser(network, CIFAR.inputs).defaults
+    assert [settings[k] for k in ("lr", "momentum", "nesterov", "weight_decay")] == [
+        0.03,
+        0.5,
+        True,
+        1e-4,
+    ]
+    assert recipe.optimiser(network, TextSpec()).defaults["lr"] == 0.01
+    steps = recipe.steps(1000, CIFAR.inputs)
+    assert steps == 150 * 32
+    assert [recipe.rate_factor(step / steps) for step in (0, 100 * 32 - 1, 100 * 32)] == [1, 1, 0.1]
+
+
+@pytest.mark.parametrize("few_shot", ["none", "augmented", "transferred"])
+def test_a_shadow_tells_confident_answers_from_doubtful_ones(victim, pool, truth, few_shot):
+    rows = np.flatnonzero(truth.pool_origins != Origin.FOREIGN)[:100]
+    answers = Answers.best_of(victim.probabilities(pool.inputs), 5)
+    network, donor = truth.record.setup.victim.network, victim.folder / "network.safetensors"
+    initial = Answered(pool.inputs[rows], rows, answers[rows])
+    start = Start(pool, initial, Answers.join([]), network, FastRecipe(min_steps=150), 0, donor)
+    scores = Shadow(few_shot=few_shot).build(start).of_victim(answers).scores
+    assert (
+        scores[truth.pool_origins == Origin.MEMBER].mean()
+        > scores[truth.pool_origins == Origin.FOREIGN].mean() + 0.15
+    )
+
+
+def test_a_donor_gives_its_early_layers_only(victim):
+    donor = victim.folder / "network.safetensors"
+    fresh = NETWORKS.validate_python({"kind": "small", "width": 8}).build(
+        victim.task, np.random.default_rng(0)
+    )
+    borrow_early_layers(fresh, donor)
+    pairs = zip(fresh.body, load_weights(donor, victim.task).body, strict=True)
+    same = [
+        torch.equal(next(a.parameters()), next(b.parameters())) for a, b in pairs if a.state_dict()
+    ]
+    assert same == [True, True, False, False]
+    with pytest.raises(InputError, match="another architecture"):
+        borrow_early_layers(
+            NETWORKS.validate_python("small").build(victim.task, np.random.default_rng(0)), donor
+        )
+
+
+def test_the_ideal_attacker_selects_members_and_must_be_given_them(
+    server, key, pool, truth, tmp_path
+):
+    with pytest.raises(InputError, match="needs the true members"):
+        run(server.url, key, pool, tmp_path, "ideal")
+    members = np.flatnonzero(truth.pool_origins == Origin.MEMBER)
+    run(server.url, key, pool, tmp_path, "ideal", Given(members), budget=150, strategy="deepfool")
+    assert set(pool.rows(Journal(tmp_path).pool_ids(150)[50:])) < set(members)
+
+
+def test_an_ensemble_is_saved_and_served_as_the_mean_of_its_members(server, key, pool, tmp_path):
+    run(server.url, key, pool, tmp_path, "random", budget=50, ensemble=2)
+    copy = load_bundled(tmp_path / records.COPY_FOLDER, pool.task)
+    one, two = (predict(member, pool.task.inputs, pool.inputs) for member in copy.members)
+    assert not np.array_equal(one, two)
+    assert np.allclose(
+        Bundle(tmp_path / "copy").probabilities(pool.inputs), (one + two) / 2, atol=0.02
+    )
+
+
+@pytest.mark.parametrize(("preset", "step"), [("jbda", 26), ("t-rnd", 64)])
+def test_prada_catches_synthetic_queries(server, pool, truth, tmp_path, preset, step):
+    account, natural = server.new_key(), Pool.of(pool.task, truth.honest_inputs[:300])
+    run(server.url, account["secret"], natural, tmp_path, preset, recipe={"min_steps": 100})
+    seeds = natural.inputs[natural.rows(Journal(tmp_path).pool_ids(100))]
+    assert np.abs(np.load(tmp_path / "made-up/round-1.npy").astype(int) - seeds).max() == step
+    assert server.used(account["secret"]) == 300
+    alerts = wait_until(lambda: server.admin("GET", f"/alerts?key_id={account['id']}"), 20)
+    assert alerts[-1]["reason"] == "distances"
