@@ -9,10 +9,13 @@ from torch import nn
 
 from shared.config import StrictModel, expand_kind
 from shared.modalities import Augmentation, Modality
+from shared.muon import Muon
+
+MUON_RATE_FACTOR = 7.5
 
 
 class FastRecipe(StrictModel):
-    """AdamW with a short warm-up and linear decay."""
+    """Muon for convolutions and AdamW for the rest, with a short warm-up and linear decay."""
 
     kind: Literal["fast"] = "fast"
     epochs: PositiveInt | None = None
@@ -31,14 +34,14 @@ class FastRecipe(StrictModel):
         epochs = self.epochs or inputs.fast_epochs
         return max(self.min_steps, math.ceil(epochs * rows / self.batch_size))
 
-    def optimiser(self, network: nn.Module, inputs: Modality) -> torch.optim.Optimizer:
-        return torch.optim.AdamW(
-            network.parameters(),
-            lr=self.learning_rate,
-            betas=(0.9, 0.99),
-            weight_decay=self.weight_decay,
-            fused=True,
-        )
+    def optimisers(self, network: nn.Module, inputs: Modality) -> list[torch.optim.Optimizer]:
+        # Muon suits kernels whose scale a normalisation removes, and which read many channels.
+        normalised = any(isinstance(layer, nn.BatchNorm2d) for layer in network.modules())
+        kernels = [p for p in network.parameters() if normalised and p.ndim == 4 and p.shape[1] > 3]
+        others = [p for p in network.parameters() if not any(p is kernel for kernel in kernels)]
+        rate, decay = self.learning_rate, self.weight_decay
+        adam = torch.optim.AdamW(others, rate, (0.9, 0.99), weight_decay=decay, fused=True)
+        return [adam, Muon(kernels, MUON_RATE_FACTOR * rate, decay)] if kernels else [adam]
 
     def rate_factor(self, done: float) -> float:
         return min(0.05 + done / 0.15, (1 - done) / 0.85, 1)
@@ -60,8 +63,8 @@ class PaperRecipe(StrictModel):
     def steps(self, rows: int, inputs: Modality) -> int:
         return self.epochs * math.ceil(rows / self.batch_size)
 
-    def optimiser(self, network: nn.Module, inputs: Modality) -> torch.optim.Optimizer:
-        return torch.optim.SGD(
+    def optimisers(self, network: nn.Module, inputs: Modality) -> list[torch.optim.Optimizer]:
+        descent = torch.optim.SGD(
             network.parameters(),
             lr=self.learning_rate or inputs.paper_learning_rate,
             momentum=0.5,
@@ -69,6 +72,7 @@ class PaperRecipe(StrictModel):
             weight_decay=self.weight_decay,
             foreach=True,
         )
+        return [descent]
 
     def rate_factor(self, done: float) -> float:
         return 1 if done < 2 / 3 else 0.1

@@ -101,17 +101,20 @@ def train(
     after_step: Callable[[], None] = lambda: None,
 ) -> Classifier:
     """Return the network after its last step: nothing here may pick a checkpoint by test data."""
-    optimiser = recipe.optimiser(network, spec)
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda s: recipe.rate_factor(s / steps))
+    schedules = [
+        torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: recipe.rate_factor(step / steps))
+        for optimiser in recipe.optimisers(network, spec)
+    ]
     network.train()
     with track(description, steps) as advance:
         for step in range(steps):
             with fast_precision():
                 loss = objective(network, step / steps)
-            optimiser.zero_grad()
+            network.zero_grad()
             loss.backward()
-            optimiser.step()
-            schedule.step()
+            for schedule in schedules:
+                schedule.optimizer.step()
+                schedule.step()
             after_step()
             advance(1)
     if not loss.isfinite():

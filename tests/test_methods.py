@@ -114,14 +114,14 @@ def test_networks_learn_and_serve_what_they_learned(network, truth, tmp_path):
 
 def test_the_paper_recipe_is_the_papers():
     recipe, network = PaperRecipe(), nn.Linear(1, 1)
-    settings = recipe.optimiser(network, CIFAR.inputs).defaults
+    settings = recipe.optimisers(network, CIFAR.inputs)[0].defaults
     assert [settings[k] for k in ("lr", "momentum", "nesterov", "weight_decay")] == [
         0.03,
         0.5,
         True,
         1e-4,
     ]
-    assert recipe.optimiser(network, TextSpec()).defaults["lr"] == 0.01
+    assert recipe.optimisers(network, TextSpec())[0].defaults["lr"] == 0.01
     steps = recipe.steps(1000, CIFAR.inputs)
     assert steps == 150 * 32
     assert [recipe.rate_factor(step / steps) for step in (0, 100 * 32 - 1, 100 * 32)] == [1, 1, 0.1]

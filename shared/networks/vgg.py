@@ -20,7 +20,7 @@ class Vgg16(Architecture[ImageSpec]):
     reads: ClassVar[str] = "image"
 
     def layers(self, inputs: ImageSpec, classes: int) -> Classifier:
-        body, channels = nn.Sequential(), inputs.channels
+        body, channels = nn.Sequential(), int(inputs.channels)
         for multiple, depth in _BLOCKS:
             width = multiple * self.width
             units = [conv_unit(width if index else channels, width) for index in range(depth)]
