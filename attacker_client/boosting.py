@@ -14,6 +14,11 @@ BATCH = 32
 TEMPERATURE = 0.5
 MIXING_ALPHA = 0.75
 UNLABELLED_WEIGHT = 75
+RAMP_PASSES = 450
+"""The unlabelled term reaches its full weight after the paper's 150 epochs of three passes.
+
+A short run must not get there sooner, or the network learns little but its own first guesses.
+"""
 AVERAGE_DECAY = 0.999
 
 
@@ -50,9 +55,13 @@ def boost(
         logits: torch.Tensor = network.body(mix(embedded)).float()
         supervised = weighted_cross_entropy(logits[:BATCH], targets[:BATCH], weights[:BATCH])
         errors = weights[BATCH:, None] * (logits[BATCH:].softmax(dim=1) - targets[BATCH:])
-        return supervised + UNLABELLED_WEIGHT * done * errors.square().mean()
+        return (
+            supervised
+            + UNLABELLED_WEIGHT * min(done * passes / RAMP_PASSES, 1) * errors.square().mean()
+        )
 
     steps = recipe.boost_passes * recipe.steps(len(examples), spec) * recipe.batch_size // BATCH + 1
+    passes = steps * BATCH / len(examples)
     live = [value for value in network.state_dict().values() if value.is_floating_point()]
     averaged = [value.clone() for value in live]
     # A short run needs a shorter memory, or the average would still hold the initial weights.

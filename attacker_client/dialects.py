@@ -66,19 +66,20 @@ class V2:
     def _takes_binary(self) -> bool:
         # JSON is the safe choice: MLServer, for one, reads nothing else.
         server = self._metadata(self._model_path.rpartition("/models/")[0])
-        return "binary_tensor_data" in (server.get("extensions") or ())
+        extensions = server.get("extensions")
+        return isinstance(extensions, list) and "binary_tensor_data" in extensions
 
     @cached_property
     def _opening(self) -> tuple[str, dict[str, Any]]:
         """The input's name, and the rest of the request. Metadata costs no query."""
         model = self._metadata(self._model_path)
         try:
-            listed = (model.get("parameters") or {}).get("classes", self._task.classes)
+            listed = (model.get("parameters") or {}).get("classes")
             inputs = model.get("inputs") or [self._task.inputs.tensor_metadata()]
             name, offered = str(inputs[0]["name"]), [o["name"] for o in model.get("outputs") or ()]
         except (AttributeError, LookupError, TypeError) as error:
             raise _unreadable(self._connection, error) from None
-        if tuple(listed) != self._task.classes:
+        if isinstance(listed, list) and tuple(map(str, listed)) != self._task.classes:
             raise InputError("The service's classes are not those of the pool.")
         # MLServer's scikit-learn runtime gives only labels unless it is asked for more.
         return name, {"outputs": [{"name": "predict_proba"}]} if "predict_proba" in offered else {}

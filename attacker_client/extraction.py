@@ -14,7 +14,7 @@ from attacker_client.connection import Connection
 from attacker_client.dialects import dialect_for
 from attacker_client.journal import Journal
 from attacker_client.oracle import Answered, Oracle, Queries
-from attacker_client.records import Outcome, Round, RunRecord
+from attacker_client.records import Outcome, Round, RunRecord, ServiceMark, Weighting
 from attacker_client.scorers import Start, Verdicts
 from attacker_client.settings import AttackSettings
 from attacker_client.strategies import Knowledge
@@ -61,18 +61,18 @@ def attack(
     folder: Path,
     given: Given | None = None,
     description: str = "Attacking",
+    service: ServiceMark | None = None,
 ) -> Outcome:
     """Run an attack, or resume the one in `folder`."""
     given = given or Given()
     settings.check(pool.task.inputs.kind)
     given.check(settings, pool.task)
     with sole_use(folder):
-        run = RunRecord.begin(folder, settings, pool)
-        if Outcome.exists(folder):
-            earlier = Outcome.read(folder)
-            if earlier.ending in ("budget_spent", "pool_spent"):
-                return earlier
-            (folder / Outcome.filename).unlink()  # The service may have relented since.
+        run = RunRecord.begin(folder, settings, pool, given.donor, service)
+        earlier = Outcome.read(folder) if Outcome.exists(folder) else None
+        # A run that the service stopped goes on, in case the service has relented.
+        if earlier and earlier.ending in ("budget_spent", "pool_spent"):
+            return earlier
         with track(description, settings.budget) as advance:
             dialect = dialect_for(connection, pool.task)
             oracle = Oracle(dialect, Journal(folder), pool, settings.budget, run.run_id, advance)
@@ -99,7 +99,9 @@ class _Extraction:
         oracle, settings = self._oracle, self._settings
         held = self._ask("initial", self._initial_queries)
         noise = Answers.join([])
-        if settings.noise_queries:
+        # Answers without scores leave the Post-Filter nothing to read or to calibrate.
+        self._weighs = settings.post_filter and not held.answers.are_labels_only
+        if self._weighs and settings.noise_queries:
             noise = oracle.ask("noise", self._noise_queries).answers
         start = Start(
             self._pool,
@@ -134,7 +136,14 @@ class _Extraction:
             queries=oracle.spent,
             rounds=rounds,
             hardware=hardware.describe(),
+            weighting=self._weighting(held, noise) if self._weighs else None,
         )
+
+    def _weighting(self, held: Answered, noise: Answers) -> Weighting:
+        # Made-up inputs come after the pool rows.
+        taken = self._judge.of_victim(held.answers).is_member[: len(held.rows)]
+        passed = float(self._judge.of_victim(noise).is_member.mean()) if len(noise) else None
+        return Weighting(ids=self._pool.ids(held.rows[taken]), noise_passed=passed)
 
     def _ask(self, name: str, choose: Callable[[], Queries]) -> Answered:
         answered = self._oracle.ask(name, choose)
@@ -178,7 +187,7 @@ class _Extraction:
         blank = np.flatnonzero(targets.sum(axis=1) == 0)
         targets[blank, held.answers.labels[blank, 0]] = 1
         weights = np.ones(len(held), np.float32)
-        if self._settings.post_filter:
+        if self._weighs:
             weights[self._judge.of_victim(held.answers).is_member] = self._settings.member_weight
         if self._settings.mean_one_weights:
             weights /= weights.mean()

@@ -1,5 +1,6 @@
 """The files of an attack's folder, which the referee reads."""
 
+import hashlib
 import secrets
 from pathlib import Path
 from typing import ClassVar, Literal
@@ -14,7 +15,7 @@ from attacker_client.scorers import Verdicts
 from attacker_client.settings import AttackSettings
 from shared.config import StrictModel, differences
 from shared.errors import InputError
-from shared.files import Record, replacing
+from shared.files import Record, file_digest, replacing
 from shared.hardware import Hardware
 from shared.pool import Pool
 
@@ -30,6 +31,22 @@ ENDINGS: dict[Ending, str] = {
 }
 
 
+class ServiceMark(StrictModel):
+    """Tells services apart. A server may move or a key be replaced, but hardly both at once."""
+
+    url: str
+    key_check: str
+    """Sixteen bits of the key's hash: enough to compare, too few to recover it from."""
+
+    @classmethod
+    def of(cls, url: str, api_key: str | None) -> "ServiceMark":
+        check = hashlib.sha256((api_key or "").encode()).hexdigest()[:4]
+        return cls(url=url.partition("?")[0], key_check=check)
+
+    def is_unlike(self, other: "ServiceMark") -> bool:
+        return self.url != other.url and self.key_check != other.key_check
+
+
 class RunRecord(Record):
     """Written before the first query. A run resumes only under the same settings and pool."""
 
@@ -39,14 +56,34 @@ class RunRecord(Record):
     run_id: str
     settings: AttackSettings
     pool_digest: str
+    donor_digest: str | None = None
+    service: ServiceMark | None = None
 
     @classmethod
-    def begin(cls, folder: Path, settings: AttackSettings, pool: Pool) -> "RunRecord":
+    def begin(
+        cls,
+        folder: Path,
+        settings: AttackSettings,
+        pool: Pool,
+        donor: Path | None,
+        service: ServiceMark | None,
+    ) -> "RunRecord":
+        record = cls(
+            run_id=secrets.token_hex(8),
+            settings=settings,
+            pool_digest=pool.digest,
+            donor_digest=file_digest(donor) if donor and settings.scorer.needs_donor else None,
+            service=service,
+        )
         if cls.exists(folder):
             earlier = cls.read(folder)
             changes = differences(earlier.settings.model_dump(), settings.model_dump())
-            if earlier.pool_digest != pool.digest:
+            if earlier.pool_digest != record.pool_digest:
                 changes.append("the pool has other contents")
+            if earlier.donor_digest != record.donor_digest:
+                changes.append("the donor is another model")
+            if earlier.service and service and earlier.service.is_unlike(service):
+                changes.append(f"it queried {earlier.service.url} with another key")
             if not changes:
                 return earlier
             if Journal(folder).answered:
@@ -56,7 +93,6 @@ class RunRecord(Record):
             (folder / JOURNAL_FILE).unlink(missing_ok=True)  # Nothing was paid for.
         elif (folder / JOURNAL_FILE).exists():
             raise InputError(f"{folder} has a journal but no {cls.filename}; use another --out.")
-        record = cls(run_id=secrets.token_hex(8), settings=settings, pool_digest=pool.digest)
         record.write(folder)
         return record
 
@@ -64,6 +100,15 @@ class RunRecord(Record):
 class Round(StrictModel):
     queries: int
     """All that had been paid for when this round's copy was trained."""
+
+
+class Weighting(StrictModel):
+    """What the Post-Filter did in the last round."""
+
+    ids: list[str]
+    """The pool rows that it took for members."""
+    noise_passed: float | None
+    """The share of the paid noise that it would take too. Ties at 1.000 can make this large."""
 
 
 class Outcome(Record):
@@ -74,6 +119,7 @@ class Outcome(Record):
     queries: int
     rounds: list[Round]
     hardware: Hardware
+    weighting: Weighting | None = None
 
 
 def round_weights(folder: Path, queries: int) -> Path:
@@ -94,10 +140,19 @@ def write_members(folder: Path, pool: Pool, verdicts: Verdicts) -> None:
 
 def read_members(folder: Path, pool: Pool) -> Verdicts:
     """Verdicts in the pool's order, however the file has been sorted since."""
-    table = pyarrow.csv.read_csv(folder / MEMBERS_FILE)
+    path, types = (
+        folder / MEMBERS_FILE,
+        {"id": pa.string(), "score": pa.float32(), "is_member": pa.bool_()},
+    )
+    wanted = pyarrow.csv.ConvertOptions(
+        column_types=types, include_columns=list(types), null_values=[]
+    )
+    try:
+        table = pyarrow.csv.read_csv(path, convert_options=wanted)
+    except (pa.ArrowInvalid, KeyError):
+        raise InputError(f"{path} must be comma-separated, with {', '.join(types)}.") from None
     rows = pool.rows(table["id"].to_pylist())
     order = np.argsort(rows)
     if not np.array_equal(rows[order], np.arange(len(pool))):
-        raise InputError(f"{folder / MEMBERS_FILE} does not list each pool row once.")
-    scores = table["score"].to_numpy().astype(np.float32)
-    return Verdicts(scores[order], table["is_member"].to_numpy()[order])
+        raise InputError(f"{path} does not list each pool row once.")
+    return Verdicts(table["score"].to_numpy()[order], table["is_member"].to_numpy()[order])

@@ -89,7 +89,9 @@ class _Referee:
         if run.pool_digest != pool.digest:
             raise InputError(f"The attack in {folder} used another pool.")
         journal = Journal(folder)
-        key = self._key_of(journal)
+        if journal.answered != outcome.queries:
+            raise InputError(f"The attack in {folder} was interrupted; run it again to finish it.")
+        key, weighting = self._key_of(journal), outcome.weighting
         copy = load_bundled(folder / records.COPY_FOLDER, self._task)
         fidelity, accuracy = self._agreement(copy)
         return RunResult(
@@ -101,6 +103,8 @@ class _Referee:
             journal_queries=journal.answered,
             logged_queries=key.used,
             curve=[self._point(journal, point.queries, pool, origins) for point in outcome.rounds],
+            weighted=_mix(origins[pool.rows(weighting.ids)]) if weighting else None,
+            noise_passed=weighting.noise_passed if weighting else None,
             fidelity=fidelity,
             accuracy=accuracy,
             transfer=self.transfer(copy),

@@ -27,6 +27,10 @@ class Mix(StrictModel):
     non_members: int
     foreign: int
 
+    @property
+    def total(self) -> int:
+        return self.members + self.non_members + self.foreign
+
 
 class Separation(StrictModel):
     members: int
@@ -65,6 +69,9 @@ class RunResult(StrictModel):
     logged_queries: int
     """All that the server logged under the key that this run used."""
     curve: list[Point]
+    weighted: Mix | None
+    """The rows that the Post-Filter took for members in the last round."""
+    noise_passed: float | None
     fidelity: Interval
     accuracy: Interval
     transfer: float | None

@@ -40,6 +40,10 @@ class Answers:
             scores.append(np.pad(part.scores, padding))
         return cls(np.concatenate(labels), np.concatenate(scores))
 
+    @property
+    def are_labels_only(self) -> bool:
+        return self.scores.shape[1] == 1 and bool((self.scores == 1).all())
+
     def best_first(self) -> Self:
         order = self.best_of(self.scores, self.scores.shape[1])
         return type(self)(np.take_along_axis(self.labels, order.labels, axis=1), order.scores)

@@ -42,7 +42,17 @@ class Pool:
     @classmethod
     def read(cls, folder: Path) -> Self:
         task = PoolRecord.read(folder).task
-        return cls.of(task, task.inputs.unpack(read_array(folder / "inputs.npy")))
+        path, spec = folder / "inputs.npy", task.inputs
+        packed, expected = read_array(path), spec.pack(spec.noise(1, np.random.default_rng(0)))
+        if (packed.dtype, packed.shape[1:]) != (
+            expected.dtype,
+            expected.shape[1:],
+        ) or not packed.size:
+            raise InputError(
+                f"{path} holds {packed.dtype} of shape {packed.shape}, but {PoolRecord.filename} "
+                f"describes rows of {expected.dtype} of shape {expected.shape[1:]}."
+            )
+        return cls.of(task, spec.unpack(np.ascontiguousarray(packed)))
 
     def write(self, folder: Path) -> None:
         write_array(folder / "inputs.npy", self.task.inputs.pack(self.inputs))

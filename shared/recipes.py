@@ -27,7 +27,7 @@ class FastRecipe(StrictModel):
     weight_decay: NonNegativeFloat = 0.1
     augmentation: Augmentation = "standard"
 
-    boost_passes: ClassVar[int] = 1
+    boost_passes: ClassVar[int] = 2
     """How many passes over the labelled examples make one epoch of boosting."""
 
     def steps(self, rows: int, inputs: Modality) -> int:

@@ -10,6 +10,8 @@ import pytest
 from attacker_client import records
 from attacker_client.journal import Journal
 from attacker_client.scorers.unsupervised import judge_by_threshold
+from attacker_client.settings import AttackSettings
+from shared.answers import Answers
 from shared.bundle import Bundle
 from shared.checkpoints import load_weights
 from shared.errors import InputError
@@ -138,6 +140,9 @@ def test_a_spent_quota_leaves_a_usable_copy_and_a_raised_one_resumes(
         143,
     )
     assert np.isfinite(Bundle(tmp_path / "copy").probabilities(pool.inputs[:5])).all()
+    with pytest.raises(InputError, match="rejected the key"):
+        run(server.url, "mistyped", pool, tmp_path)
+    assert records.Outcome.read(tmp_path) == outcome
     server.admin("PATCH", f"/keys/{account['id']}", json={"quota": None})
     assert run(server.url, account["secret"], pool, tmp_path).ending == "budget_spent"
     assert queried(tmp_path) == queried(finished[0])
@@ -146,3 +151,24 @@ def test_a_spent_quota_leaves_a_usable_copy_and_a_raised_one_resumes(
 def test_a_small_pool_runs_out(server, key, pool, tmp_path):
     outcome = run(server.url, key, Pool.of(pool.task, pool.inputs[:70]), tmp_path)
     assert (outcome.ending, outcome.queries) == ("pool_spent", 100)
+
+
+def test_another_service_is_refused_but_a_moved_one_is_not(pool, tmp_path):
+    def begin(url, key):
+        mark = records.ServiceMark.of(url, key)
+        return records.RunRecord.begin(tmp_path, AttackSettings(budget=9), pool, None, mark)
+
+    first = begin("http://a", "key")
+    journal = Journal(tmp_path)
+    journal.plan("initial", ["r0"])
+    journal.received("initial", Answers.best_of(np.eye(2, dtype=np.float32)[:1], 1))
+    assert begin("http://b", "key") == begin("http://a", "new key") == first
+    with pytest.raises(InputError, match="it queried http://a with another key"):
+        begin("http://b", "new key")
+
+
+def test_a_pool_of_the_wrong_shape_is_refused(prepared, pool, tmp_path):
+    folder = shutil.copytree(prepared / "pool", tmp_path / "pool")
+    np.save(folder / "inputs.npy", pool.inputs / np.float32(255))
+    with pytest.raises(InputError, match="holds float32"):
+        Pool.read(folder)

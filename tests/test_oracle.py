@@ -165,6 +165,12 @@ def test_degenerate_answers_leave_every_number_finite(pool, tmp_path, row, score
     assert np.isfinite(Bundle(tmp_path / "copy").probabilities(pool.inputs[:9])).all()
 
 
+def test_no_noise_is_bought_from_a_service_that_gives_no_scores(pool, tmp_path):
+    with fake_api(v2_service({"y": ("INT64", [4])})) as (url, _):
+        outcome = run(url, None, pool, tmp_path, "post-filter", budget=100)
+    assert (len(Journal(tmp_path).pool_ids(100)), outcome.weighting) == (100, None)
+
+
 # Run in MLServer's own environment, which alone loads the file.
 TRAIN = """
 import joblib, numpy, sklearn.linear_model

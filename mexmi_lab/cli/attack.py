@@ -28,7 +28,8 @@ def attack(
     """
     from attacker_client.connection import Connection
 
-    with Connection(url, secret_from("MEXMI_API_KEY")) as connection:
+    api_key = secret_from("MEXMI_API_KEY")
+    with Connection(url, api_key) as connection:
         from attacker_client import extraction, records
         from attacker_client.settings import AttackSettings
         from shared.bundle import WEIGHTS_FILE
@@ -42,7 +43,14 @@ def attack(
         settings = AttackSettings.of(preset, {}, **changes)
         given = extraction.Given(donor=donor and donor / WEIGHTS_FILE)
         begin_training(threads)
-        outcome = extraction.attack(connection, Pool.read(pool), settings, out, given)
+        outcome = extraction.attack(
+            connection,
+            Pool.read(pool),
+            settings,
+            out,
+            given,
+            service=records.ServiceMark.of(url, api_key),
+        )
     print(f"Spent {outcome.queries:,} of {budget:,} queries: {records.ENDINGS[outcome.ending]}.")
     print(f"Copy: {out / records.COPY_FOLDER}")
     print(f"Inferred members: {out / records.MEMBERS_FILE}")

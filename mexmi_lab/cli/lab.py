@@ -76,10 +76,11 @@ def score(
     from victim_service.ledger.database import Database
 
     begin_training(threads)
+    names = [path.resolve().name for path in attacks]
+    if len(set(names)) < len(names):  # Equal names would be read as seeds of one attacker.
+        names = [str(path) for path in attacks]
     with Database.open(database, create=False) as ledger:
-        results = referee.score(
-            prepared, [referee.Entrant(path.resolve().name, path) for path in attacks], ledger
-        )
+        results = referee.score(prepared, list(map(referee.Entrant, names, attacks)), ledger)
     write_report(results, out)
     print_summary(results, out)
 

@@ -27,25 +27,29 @@ def percent(values: Sequence[float | None]) -> str:
 
 def findings(results: Results) -> list[str]:
     groups = results.by_attacker()
-    # An attacker that was told the truth says nothing about what a real one can do.
-    real = [name for name, runs in groups.items() if not runs[0].settings.ideal] or list(groups)
-    name = max(real, key=lambda name: fmean(run.fidelity.value for run in groups[name]))
+    # One that was told the truth, or held another pool, cannot stand for the scenario's attacker.
+    whole = sum(results.prepared.setup.pool.counts)
+    real = [n for n, (r, *_) in groups.items() if not r.settings.ideal and r.pool.total == whole]
+    name = max(real or groups, key=lambda name: fmean(run.fidelity.value for run in groups[name]))
     best = groups[name]
     sentences = [
         f"With {_count([run.journal_queries for run in best])} queries, the best attacker ({name}) "
         f"built a copy that agrees with the victim on {percent([r.fidelity.value for r in best])} "
         f"of {results.test_rows:,} unseen inputs."
     ]
-    if "random" in groups and name != "random":
-        reached = percent([run.fidelity.value for run in groups["random"]])
-        sentences.append(f"Random queries reached {reached}.")
-    if leak := _separations([run.membership for run in best], "same_distribution"):
-        clear = all(found.auc.low > 0.5 for found in leak)
+    if name != "random" and (random := groups.get("random")):
+        reached = percent([run.fidelity.value for run in random])
         sentences.append(
-            f"That copy tells the victim's training records from similar unseen ones "
-            f"{'better than' if clear else 'no better than'} guessing"
-            f"{'' if clear else ', within the measurement error'} "
-            f"(AUC {fmean(found.auc.value for found in leak):.2f}; guessing scores 0.50)."
+            f"{_count([r.journal_queries for r in random])} random queries reached {reached}."
+        )
+    if leak := _separations([run.membership for run in best], "same_distribution"):
+        clear = sum(found.auc.low > 0.5 for found in leak)
+        verdict = "better than guessing" if clear else "not measurably better than guessing"
+        seeds = f" in {clear} of {len(leak)} seeds" if 0 < clear < len(leak) else ""
+        sentences.append(
+            f"It told the victim's training records from similar unseen ones {verdict}{seeds} "
+            f"(AUC {fmean(found.auc.value for found in leak):.2f}; guessing scores 0.50). "
+            "A stronger attack may find more."
         )
     if watched := [run for run in results.runs if run.evidence]:
         flagged = sum(any(e.first_alarm for e in run.evidence) for run in watched)
@@ -157,12 +161,24 @@ def shortlists(results: Results) -> Table:
     for name, (run, *_) in results.by_attacker().items():
         for point in run.curve:
             if point.shortlist and run.settings.pre_filter:
-                size = sum(count for _, count in point.shortlist)
+                size = point.shortlist.total
                 shares = [percent([count / size]) for _, count in point.shortlist]
                 rows.append([name, f"{point.queries:,}", f"{size:,}", *shares])
     return Table(
         ["Attacker", "After queries", "Shortlisted", "Members", "Non-members", "Foreign"], rows
     )
+
+
+def weightings(results: Results) -> Table:
+    rows = []
+    for name, (run, *_) in results.by_attacker().items():
+        if run.weighted:
+            pairs = zip(run.weighted, run.curve[-1].queried, strict=True)
+            shares = [
+                percent([taken / asked if asked else None]) for (_, taken), (_, asked) in pairs
+            ]
+            rows.append([name, *shares, percent([run.noise_passed])])
+    return Table(["Attacker", "Of members", "Of non-members", "Of foreign", "Of noise"], rows)
 
 
 def membership(results: Results) -> Table:
