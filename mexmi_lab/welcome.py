@@ -9,6 +9,7 @@ import numpy as np
 import orjson
 
 from shared.bundle import BundleRecord
+from shared.config import parse
 from shared.errors import InputError
 from shared.files import read_array
 from shared.task import MODEL_NAME
@@ -29,8 +30,12 @@ class MadeKeys:
 def first_keys(
     address: str, api_key: str | None, admin_key: str | None, quota: int | None, always_new: bool
 ) -> MadeKeys:
+    terms = parse(Terms, {} if quota is None else {"quota": quota}, "--quota")
     with Database.open(address) as database:
         accounts = Accounts(database)
+        # Whatever can fail comes before a secret is made, since one never shown is lost.
+        if admin_key:
+            accounts.set_admin(admin_key)
         existing = accounts.all()
         made_api = new_secret() if api_key is None and (always_new or not existing) else None
         if secret := api_key or made_api:
@@ -40,11 +45,9 @@ def first_keys(
                 raise InputError("The key in MEXMI_API_KEY has been revoked; set another.")
         else:
             account = existing[0]
-        if quota is not None:
-            accounts.set_terms(account.id, Terms(quota=quota))
-        made_admin = None if admin_key or accounts.has_admin() else new_secret()
-        if secret := admin_key or made_admin:
-            accounts.set_admin(secret)
+        accounts.set_terms(account.id, terms)
+        if made_admin := None if accounts.has_admin() else new_secret():
+            accounts.set_admin(made_admin)
     return MadeKeys(made_api, made_admin)
 
 

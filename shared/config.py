@@ -21,7 +21,7 @@ class StrictModel(BaseModel):
                 if name not in cls.model_fields:
                     close = difflib.get_close_matches(str(name), cls.model_fields, n=1)
                     hint = f" (did you mean '{close[0]}'?)" if close else ""
-                    raise ValueError(f"unknown field '{name}'{hint}")
+                    raise ValueError(f"unknown field {name!r:.80}{hint}")
                 # Pydantic would read true as the number 1.
                 if isinstance(value, bool) and cls.model_fields[name].annotation is not bool:
                     raise ValueError(f"'{name}' cannot be true or false")

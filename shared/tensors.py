@@ -14,6 +14,8 @@ from shared.errors import InputError, LimitError
 
 LENGTH_HEADER = "inference-header-content-length"
 MAX_JSON_DEPTH = 1024  # Enforced by orjson.
+MAX_JSON_CONTAINERS = 2_000_000
+"""Each list or object takes some thirty times its two characters in memory."""
 MAX_DIMENSIONS = 8
 MAX_TENSORS = 4096
 MAX_STRINGS = 1 << 16
@@ -33,6 +35,11 @@ DATATYPES = {dtype: name for name, dtype in DTYPES.items()}
 
 
 def parse_object(text: bytes | memoryview) -> dict[str, Any]:
+    if len(text) > MAX_JSON_CONTAINERS and sum(map(bytes(text).count, b"[{")) > MAX_JSON_CONTAINERS:
+        raise LimitError(
+            f"The JSON has more than the limit of {MAX_JSON_CONTAINERS:,} lists and objects; "
+            "send the data flat."
+        )
     try:
         message = orjson.loads(text)
     except orjson.JSONDecodeError as error:

@@ -1,16 +1,19 @@
 """Whatever the bytes, the decoders give valid inputs or a refusal."""
 
 import contextlib
+import io
 import json
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
+from PIL import Image
 
 from shared import tensors
 from shared.answers import Answers
-from shared.errors import InputError
+from shared.errors import InputError, LimitError
 from shared.modalities import ImageSpec
 from shared.task import Task
 from victim_service.policy import AnswerPolicy
@@ -112,3 +115,16 @@ def test_a_policy_keeps_the_label_and_ignores_neighbours(seed, top_k, decimals):
     assert together.labels.shape == (9, min(top_k, 7))
     assert np.array_equal(together.labels[:, 0], raw.argmax(axis=1))
     assert np.array_equal(together.scores, apart.scores)
+
+
+def test_small_files_that_would_fill_memory_are_refused():
+    with pytest.raises(LimitError, match="lists and objects"):
+        V2(TASK).decode(b'{"inputs": [' + b"[]," * 2_000_000 + b"[]]}", {})
+    Image.new("LA", (1, 70_000)).save(file := io.BytesIO(), "PNG")
+    with pytest.raises(LimitError, match="a side"):
+        SPEC.from_upload(file.getvalue())
+
+
+def test_damaged_exif_does_not_spoil_an_image():
+    Image.new("L", (8, 8), 7).save(file := io.BytesIO(), "PNG", exif=b"Exif\0\0nonsense")
+    assert (SPEC.from_upload(file.getvalue()) == 7).all()

@@ -4,6 +4,9 @@ import csv
 import io
 import json
 import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -159,6 +162,18 @@ def test_exports_agree_and_spreadsheets_get_text(logged, victim, digits, tmp_pat
     assert np.array_equal(Image.open(io.BytesIO(parquet[7]["input"])), digits[7, ..., 0])
     again = mexmi("log", "export", tmp_path / "log.csv", "--database", logged, check=False)
     assert_one_sentence(again, 2, "--overwrite")
+
+
+def test_forgetting_leaves_no_input_in_the_ledger(logged, digits, tmp_path):
+    path = Path(shutil.copy(logged.removeprefix("sqlite:///"), tmp_path))
+
+    def holds_first_input(*options):
+        mexmi("log", "prune", "--older-than-days", 0, "--database", f"sqlite:///{path}", *options)
+        with closing(sqlite3.connect(path)) as connection:
+            return any(digits[0].tobytes().hex() in line.lower() for line in connection.iterdump())
+
+    assert holds_first_input()
+    assert not holds_first_input("--forget")
 
 
 def test_pruning_spares_recent_inputs(logged):

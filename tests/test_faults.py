@@ -136,6 +136,24 @@ def test_a_disk_that_is_full(victim, digits, tmp_path):
         )
 
 
+def test_a_ledger_that_hangs_gives_503_and_charges_no_waiting_request(victim, digits, tmp_path):
+    with Server(victim.folder, tmp_path, "--max-seconds", 1) as server:
+        assert server.infer(digits[:1]).status_code == 200
+        with Database.open(server.database) as database, database.write():
+            replies = [server.infer(digits[:count]) for count in (10, 100)]
+        assert [reply.status_code for reply in replies] == [503, 503]
+        assert "limit of 1 seconds" in replies[1].json()["error"]
+        assert server.infer(digits[:1]).status_code == 200
+        assert server.used() == 12  # Only the request whose commit had begun is charged.
+
+
+def test_endless_headers_are_cut_off(server):
+    with socket.create_connection(("127.0.0.1", server.client.base_url.port)) as connection:
+        connection.sendall(b"GET /v2 HTTP/1.1\r\nx: ")
+        with pytest.raises(ConnectionError):
+            connection.sendall(b"a" * (64 << 20))
+
+
 def test_a_full_queue_refuses_only_the_key_that_filled_it(victim, digits, tmp_path):
     head = "POST /v2/models/victim/infer HTTP/1.1\r\nhost: x\r\ncontent-length: 9\r\n"
     head += f"x-auth-token: {API_KEY}\r\n\r\n"

@@ -123,3 +123,8 @@ def test_delta_keeps_its_false_alarm_rate_on_held_out_traffic(victim, digits):
     clients = [np.random.default_rng(seed).permutation(len(digits))[:400] for seed in range(200)]
     flagged = sum(bool(config.start().observe(features[rows], scores[rows])) for rows in clients)
     assert flagged <= 16
+
+
+def test_a_lasting_alarm_is_raised_again():
+    alarms = Prada().start().observe(np.ones((2200, 4), np.uint8), np.ones((2200, 2), np.float32))
+    assert [alarm.query for alarm in alarms] == [102, 1102, 2102]

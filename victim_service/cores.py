@@ -15,6 +15,11 @@ def available() -> int:
     return len(_CORES) or os.cpu_count() or 1
 
 
+def leave_to_scheduler() -> None:
+    """For one of several workers, which would otherwise all choose the same core."""
+    _CORES.clear()
+
+
 def place(role: Literal["interpreter", "model", "anywhere"]) -> None:
     """Move the calling thread. A new thread starts with the place of the one that made it."""
     if len(_CORES) == 2:

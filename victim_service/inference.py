@@ -17,7 +17,7 @@ from victim_service.intake import Intake, Ticket, decompress
 from victim_service.ledger.database import LedgerError
 from victim_service.metrics import Metrics
 from victim_service.protocols.base import JSON, Call, Reply, WireProtocol
-from victim_service.refusals import Refusal, ledger_unavailable
+from victim_service.refusals import Reason, Refusal, ledger_unavailable
 from victim_service.service import Service
 
 IDEMPOTENCY_KEY = re.compile(r"[ -~]{1,255}")
@@ -60,28 +60,43 @@ class InferenceRoute:
         self._metrics.count(self.protocol.name, status, time.perf_counter() - started)
 
     async def _answer(self, headers: Mapping[str, str], receive: Receive) -> Reply:
-        key_id = await self._service.authenticate(headers)
         idempotency_key = headers.get("idempotency-key")
-        if idempotency_key is not None and not IDEMPOTENCY_KEY.fullmatch(idempotency_key):
-            raise InputError("Idempotency-Key must be 1 to 255 printable ASCII characters.")
-        with Ticket(self._intake, key_id) as ticket:
-            body = await ticket.read_body(receive, headers)
-            if "content-encoding" not in headers and self.protocol.is_quick(body):
-                call = self.protocol.decode(body, headers)
-            else:
-                async with self._decoding[key_id]:
-                    call = await asyncio.get_running_loop().run_in_executor(
-                        self._decoders, self._decode, body, headers
+        seconds, if_late = self._service.settings.limits.max_seconds, Reason.UNAVAILABLE
+        try:
+            async with asyncio.timeout(seconds):
+                key_id = await self._service.authenticate(headers)
+                if idempotency_key is not None and not IDEMPOTENCY_KEY.fullmatch(idempotency_key):
+                    raise InputError("Idempotency-Key must be 1 to 255 printable ASCII characters.")
+                with Ticket(self._intake, key_id) as ticket:
+                    if_late = Reason.TOO_SLOW
+                    body = await ticket.read_body(receive, headers)
+                    if_late = Reason.UNAVAILABLE
+                    if "content-encoding" not in headers and self.protocol.is_quick(body):
+                        call = self.protocol.decode(body, headers)
+                    else:
+                        call = await self._decode_aside(key_id, body, headers, ticket)
+                    name = self.protocol.name
+                    return call.reply(
+                        await self._service.answer(key_id, name, idempotency_key, call.inputs)
                     )
-                ticket.grow_to(call.inputs.nbytes)
-            name = self.protocol.name
-            return call.reply(
-                await self._service.answer(key_id, name, idempotency_key, call.inputs)
-            )
+        except TimeoutError:
+            late = f"The request took longer than the limit of {seconds} seconds."
+            raise Refusal(if_late, late) from None
 
-    def _decode(self, body: bytes, headers: Mapping[str, str]) -> Call:
+    async def _decode_aside(
+        self, key_id: int, body: bytes, headers: Mapping[str, str], ticket: Ticket
+    ) -> Call:
+        async with self._decoding[key_id]:
+            call, size = await asyncio.get_running_loop().run_in_executor(
+                self._decoders, self._decode, body, headers
+            )
+        ticket.grow_to(max(size, call.inputs.nbytes))
+        return call
+
+    def _decode(self, body: bytes, headers: Mapping[str, str]) -> tuple[Call, int]:
         encoding = headers.get("content-encoding", "identity").lower()
-        return self.protocol.decode(decompress(body, encoding, self._intake), headers)
+        content = decompress(body, encoding, self._intake)
+        return self.protocol.decode(content, headers), len(content)
 
 
 def as_refusal(error: Exception) -> Refusal:

@@ -1,6 +1,5 @@
-"""Bounds on what is let in: body size, time to send it, and how much may wait."""
+"""Bounds on what is let in: body size, and how much may wait."""
 
-import asyncio
 import zlib
 from collections import Counter
 from collections.abc import Mapping
@@ -12,7 +11,6 @@ from shared.errors import InputError, LimitError
 from victim_service.refusals import Reason, Refusal
 from victim_service.settings import Limits
 
-BODY_SECONDS = 40
 BODIES_PER_KEY = 16
 """One key's waiting requests may hold as many bytes as this many of the largest bodies."""
 SHARES = 4
@@ -75,23 +73,18 @@ class Ticket:
             self._bytes = size
 
     async def read_body(self, receive: Receive, headers: Mapping[str, str]) -> bytes:
-        if int(headers.get("content-length", 0)) > self._intake.max_body:
+        if float(headers.get("content-length", 0)) > self._intake.max_body:
             raise self._intake.too_large("The body")
         chunks, size, more = [], 0, True
-        try:
-            async with asyncio.timeout(BODY_SECONDS):
-                while more:
-                    message = await receive()
-                    if message["type"] == "http.disconnect":
-                        raise ClientDisconnect
-                    chunks.append(message["body"])
-                    if (size := size + len(chunks[-1])) > self._intake.max_body:
-                        raise self._intake.too_large("The body")
-                    self.grow_to(size)
-                    more = message["more_body"]
-        except TimeoutError:
-            late = f"The body took longer than the limit of {BODY_SECONDS} seconds to arrive."
-            raise Refusal(Reason.TOO_SLOW, late) from None
+        while more:
+            message = await receive()
+            if message["type"] == "http.disconnect":
+                raise ClientDisconnect
+            chunks.append(message["body"])
+            if (size := size + len(chunks[-1])) > self._intake.max_body:
+                raise self._intake.too_large("The body")
+            self.grow_to(size)
+            more = message["more_body"]
         return b"".join(chunks)
 
 

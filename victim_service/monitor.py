@@ -2,9 +2,11 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from itertools import takewhile
 from typing import TypeVar
 
 from victim_service import cores
@@ -16,6 +18,7 @@ MAX_LAG = 10_000
 """Under `alert`, how many of a key's queries the detectors may have yet to read."""
 _TICK_SECONDS = 0.1
 _PUBLISH_SECONDS = 1.0
+_CATCH_UP_SECONDS = 5.0
 _FULL_BATCH = 200
 
 Result = TypeVar("Result")
@@ -31,6 +34,7 @@ class Monitor:
         self._thread = ThreadPoolExecutor(1, "detectors", cores.place, ("anywhere",))
         self._unread = self.watcher.keys_behind()
         self._stopping = False
+        self._deadline = math.inf
         self._published_at = time.monotonic()
 
     def is_behind(self, key_id: int, used: int) -> bool:
@@ -45,12 +49,12 @@ class Monitor:
         return await self._call(lambda: self.watcher.fold_page(key_id))
 
     async def run(self) -> None:
-        """Follow the log until `stop`, then read what is left and save."""
-        while self._unread or not self._stopping:
+        """Follow the log until `stop`, then read on briefly and save. A restart reads the rest."""
+        while (self._unread or not self._stopping) and time.monotonic() < self._deadline:
             keys, self._unread = self._unread, set()
             backlog = False
             try:
-                for key_id in sorted(keys):
+                for key_id in takewhile(lambda _: time.monotonic() < self._deadline, sorted(keys)):
                     before = self.watcher.folded.get(key_id, 0)
                     if await self.advance(key_id):
                         self._unread.add(key_id)
@@ -76,6 +80,7 @@ class Monitor:
 
     def stop(self) -> None:
         self._stopping = True
+        self._deadline = time.monotonic() + _CATCH_UP_SECONDS
 
     async def _publish_if_due(self) -> None:
         if time.monotonic() - self._published_at >= _PUBLISH_SECONDS:

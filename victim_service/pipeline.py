@@ -10,7 +10,7 @@ from queue import Empty, SimpleQueue
 
 import numpy as np
 
-from shared.answers import Floats
+from shared.answers import Answers, Floats
 from shared.bundle import CHUNK_ROWS, Bundle
 from shared.modalities import Inputs
 from victim_service import cores
@@ -113,7 +113,7 @@ class Pipeline:
                 continue
             try:
                 settled = self._commit(jobs)
-                self.ledger_failing = False
+                self.ledger_failing &= not any(isinstance(o, Answers) for _, o in settled)
             except Exception as error:
                 log.error("commit failed: %s", error, exc_info=not isinstance(error, LedgerError))
                 self.ledger_failing = True
@@ -127,7 +127,8 @@ class Pipeline:
         for job, offset, scores in pieces:
             job.pieces[offset] = scores
             job.scored += len(scores)
-            if job.scored == len(job.inputs):
+            # A request that ran out of time has been refused, so it must not be charged.
+            if job.scored == len(job.inputs) and not job.result.cancelled():
                 finished.append(job)
         return finished
 

@@ -1,10 +1,10 @@
-"""Remove old inputs from the log. Answers, usage counts and detector state all stay."""
+"""Remove old inputs from the log. Answers and usage counts stay."""
 
-from sqlalchemy import func, select, update
+from sqlalchemy import delete, func, select, update
 
 from victim_service.ledger.accounts import Accounts
 from victim_service.ledger.database import Database
-from victim_service.ledger.schema import keys, requests
+from victim_service.ledger.schema import keys, requests, snapshots
 from victim_service.settings import LastServed
 from victim_service.watcher import Watcher
 
@@ -12,8 +12,11 @@ _QUERIES_AT_ONCE = 5_000
 """Short transactions let a running server go on answering."""
 
 
-def prune(database: Database, before: float) -> int:
-    """Drop the inputs of queries answered before that time, and return how many there were."""
+def prune(database: Database, before: float, forget: bool) -> int:
+    """Drop the inputs of queries answered before that time, and return how many there were.
+
+    Detectors' snapshots hold inputs too. `forget` drops those, so detection starts afresh.
+    """
     detection = LastServed.of(database).detection
     watcher = Watcher(database, detection, memory_bytes=0)
     removed = 0
@@ -29,7 +32,7 @@ def prune(database: Database, before: float) -> int:
             )
         if old is None:
             continue
-        if detection.detectors:
+        if detection.detectors and not forget:
             # Detectors can no longer read these queries afterwards, so they must have done so.
             while watcher.fold_page(key.id) and watcher.folded.get(key.id, 0) < old:
                 pass
@@ -37,6 +40,10 @@ def prune(database: Database, before: float) -> int:
         _drop_inputs(database, key.id, key.pruned, old)
         removed += old - key.pruned
     watcher.publish()
+    if forget:
+        with database.write() as connection:
+            pruned_keys = select(keys.c.id).where(keys.c.pruned > 0)
+            connection.execute(delete(snapshots).where(snapshots.c.key_id.in_(pruned_keys)))
     return removed
 
 

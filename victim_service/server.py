@@ -6,11 +6,14 @@ from functools import partial
 
 import numpy as np
 import uvicorn
+from starlette.types import ASGIApp
 from uvicorn.supervisors import Multiprocess
 
 from shared.bundle import Bundle
 from shared.errors import InputError, MexmiError
+from victim_service import cores
 from victim_service.app import create_app
+from victim_service.http import BoundedHead
 from victim_service.ledger.database import Database
 from victim_service.ledger.history import claim_for
 from victim_service.logs import LOG_CONFIG
@@ -49,14 +52,20 @@ def url_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
+def _app_for_one_of(workers: int, settings: ServiceSettings) -> ASGIApp:
+    if workers > 1:
+        cores.leave_to_scheduler()
+    return create_app(settings)
+
+
 def run(settings: ServiceSettings, listener: socket.socket, workers: int = 1) -> None:
     """Serve until SIGINT or SIGTERM, then answer what is in hand and save the detectors."""
     config = uvicorn.Config(
-        partial(create_app, settings),
+        partial(_app_for_one_of, workers, settings),
         factory=True,
         workers=workers,
         loop="uvloop",
-        http="httptools",
+        http=BoundedHead,
         ws="none",
         lifespan="on",
         log_config=LOG_CONFIG,

@@ -38,7 +38,7 @@ class Service:
         self.monitor = Monitor(self.database, settings.detection, memory_bytes)
         charger = Charger(self.database, self.monitor.is_behind)
         self._pipeline = Pipeline(self.model, settings.policy, charger, settings.threads)
-        # Safe to keep for good: the ledger checks a key's status again in every commit.
+        # Safe to keep: the ledger checks a key's status again in every commit.
         self._key_ids: dict[str, int] = {}
         self._turns: defaultdict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
 
@@ -80,6 +80,7 @@ class Service:
             if self._pipeline.ledger_failing:
                 # A full disk still reads, and no traffic may come to show that it has recovered.
                 self.database.probe_writing()
+                self._pipeline.ledger_failing = False
             self.accounts.has_admin()
         except LedgerError:
             return False
@@ -94,5 +95,8 @@ class Service:
                 self.monitor.notice(key_id)
                 return outcome
             if not isinstance(outcome, DetectorsBehind):
+                if isinstance(outcome, Refusal) and outcome.reason is Reason.KEY_INVALID:
+                    # A revoked key's next bodies are then refused unread.
+                    self._key_ids = {d: i for d, i in self._key_ids.items() if i != key_id}
                 raise outcome
             await self.monitor.advance(key_id)

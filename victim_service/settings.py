@@ -21,6 +21,8 @@ class Limits(StrictModel):
     max_rows: PositiveInt = 1024
     max_queue: PositiveInt = 512
     """Requests that one key may have waiting. All keys together may have four times as many."""
+    max_seconds: PositiveInt = 120
+    """From a request's start to its answer."""
     detector_memory_mb: PositiveInt = 1024
 
 

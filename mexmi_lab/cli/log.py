@@ -95,11 +95,16 @@ def replay(
 @app.command()
 def prune(
     older_than_days: Annotated[float, typer.Option(min=0, help="0 removes every stored input.")],
+    forget: Annotated[
+        bool, typer.Option("--forget", help="Also drop the inputs that PRADA has stored.")
+    ] = False,
     database: DatabaseUrl = DEFAULT_DATABASE,
 ) -> None:
-    """Remove old inputs for good. Answers and usage counts stay."""
+    """Remove old inputs from the log. Answers and usage counts stay."""
     from victim_service.pruning import prune
 
     with _open(database) as ledger:
-        removed = prune(ledger, time.time() - older_than_days * 86_400)
+        removed = prune(ledger, time.time() - older_than_days * 86_400, forget)
     print(f"Removed the inputs of {removed:,} queries.")
+    if removed and not forget:
+        print("PRADA's saved state still holds some of them; --forget drops that too.")

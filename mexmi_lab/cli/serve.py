@@ -43,6 +43,7 @@ def serve(
     max_body_mb: Annotated[int, typer.Option(min=1, help="Largest request body.")] = 16,
     max_rows: Annotated[int, typer.Option(min=1, help="Most inputs in a request.")] = 1024,
     max_queue: Annotated[int, typer.Option(min=1, help="Most waiting requests a key.")] = 512,
+    max_seconds: Annotated[int, typer.Option(min=1, help="Longest a request may take.")] = 120,
     detector_memory_mb: Annotated[int, typer.Option(min=1, help="For all keys together.")] = 1024,
 ) -> None:
     """Serve a model as `victim`, logging every query.
@@ -68,6 +69,7 @@ def serve(
             "max_body_mb": max_body_mb,
             "max_rows": max_rows,
             "max_queue": max_queue,
+            "max_seconds": max_seconds,
             "detector_memory_mb": detector_memory_mb,
         },
         "threads": threads or max(cores.available() // workers, 1),

@@ -1,6 +1,8 @@
 """Turn an ordinary image file into the pixels that a person sees in it."""
 
 import io
+import threading
+from contextlib import nullcontext, suppress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,22 +11,28 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from shared.errors import InputError, LimitError
 
 MAX_PIXELS = 64_000_000
+MAX_SIDE = 65_535
 FORMATS = ("PNG", "JPEG", "WEBP", "BMP")
 
-_TOO_LARGE = f"The image has more than the limit of {MAX_PIXELS:,} pixels."
+_TOO_LARGE = f"The image is over the limit of {MAX_PIXELS:,} pixels, or {MAX_SIDE:,} a side."
+_LARGE_PIXELS = 4_000_000
+_large_decodes = threading.Semaphore(2)  # Each can take most of a gigabyte.
 
 
 def read_image(content: bytes, height: int, width: int, channels: int) -> NDArray[np.uint8]:
     """Decode, turn upright, lay over white and stretch to `[height, width, channels]`."""
     try:
         with Image.open(io.BytesIO(content), formats=FORMATS) as file:
-            if file.width * file.height > MAX_PIXELS:
+            if file.width * file.height > MAX_PIXELS or max(file.size) > MAX_SIDE:
                 raise LimitError(_TOO_LARGE)
             # JPEG can decode at a fraction of its size, which makes large photographs cheap.
             file.draft(None, (4 * max(height, width),) * 2)
-            ImageOps.exif_transpose(file, in_place=True)
-            image = _opaque(file).convert("L" if channels == 1 else "RGB")
-        image = image.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=4)
+            with _large_decodes if file.width * file.height > _LARGE_PIXELS else nullcontext():
+                file.load()
+                with suppress(Exception):  # Viewers, too, show an image whose EXIF is damaged.
+                    ImageOps.exif_transpose(file, in_place=True)
+                image = _opaque(file).convert("L" if channels == 1 else "RGB")
+                image = image.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=4)
     except LimitError:
         raise
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
@@ -41,5 +49,7 @@ def _opaque(image: Image.Image) -> Image.Image:
         # Pillow would clip 16-bit grey at 255 instead of scaling it.
         return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     if image.has_transparency_data:
-        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        layer = image if image.mode == "RGBA" else image.convert("RGBA")
+        image = Image.new("RGB", image.size, "white")
+        image.paste(layer, mask=layer)
     return image

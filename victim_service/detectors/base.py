@@ -8,6 +8,8 @@ from shared.config import StrictModel
 from shared.modalities import Features
 
 TRACE_POINTS = 400
+REPEAT_ALARM_AFTER = 1000
+"""Queries after which a lasting alarm is raised again, so that an unblocked key is still judged."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,13 @@ class Detector(Protocol):
 
     @property
     def nbytes(self) -> int: ...
+
+
+def standing_since(since: int | None, suspicious: bool, query: int) -> int | None:
+    """When the current alarm was last raised. It is `query` if one is to be raised now."""
+    if not suspicious:
+        return None
+    return query if since is None or query - since >= REPEAT_ALARM_AFTER else since
 
 
 def extend_trace(trace: list[tuple[int, float]], query: int, value: float) -> None:

@@ -23,7 +23,7 @@ from shared.config import StrictModel
 from shared.errors import MexmiError
 from shared.files import Record
 from shared.modalities import Features
-from victim_service.detectors.base import Alarm, Evidence, extend_trace
+from victim_service.detectors.base import Alarm, Evidence, extend_trace, standing_since
 from victim_service.detectors.growing_set import GrowingSet
 
 WINDOW = 5_000
@@ -80,8 +80,8 @@ class _Tally:
     queries: int = 0
     repeats: int = 0
     recent_repeats: list[int] = field(default_factory=list)
-    repeating: bool = False
-    abnormal: bool = False
+    repeating: int | None = None
+    abnormal: int | None = None
     statistic: float | None = None
     first_alarm: int | None = None
     trace: list[tuple[int, float]] = field(default_factory=list)
@@ -125,7 +125,7 @@ class PradaDetector:
             stored=sum(stored.size for stored in self._sets.values()),
             threshold=self._delta,
             statistic=self._tally.statistic,
-            alarmed=self._tally.abnormal or self._tally.repeating,
+            alarmed=bool(self._tally.abnormal or self._tally.repeating),
             first_alarm=self._tally.first_alarm,
             trace=self._tally.trace,
             histogram_edges=edges.tolist(),
@@ -186,8 +186,9 @@ class PradaDetector:
             recent.append(tally.queries)
         if recent and recent[0] <= tally.queries - REPEAT_WINDOW:
             del recent[0]
-        was_repeating, tally.repeating = tally.repeating, len(recent) > REPEAT_WINDOW // 2
-        if tally.repeating and not was_repeating:
+        too_many = len(recent) > REPEAT_WINDOW // 2
+        tally.repeating = standing_since(tally.repeating, too_many, tally.queries)
+        if tally.repeating == tally.queries:
             return [Alarm(tally.queries, "repeats", len(recent) / REPEAT_WINDOW)]
         return []
 
@@ -213,9 +214,10 @@ class PradaDetector:
                 continue
             query = int(numbers[row])
             extend_trace(tally.trace, query, statistic)
-            if statistic < self._delta and not tally.abnormal:
+            tally.statistic = statistic
+            tally.abnormal = standing_since(tally.abnormal, statistic < self._delta, query)
+            if tally.abnormal == query:
                 alarms.append(Alarm(query, "distances", statistic))
-            tally.statistic, tally.abnormal = statistic, statistic < self._delta
         return alarms
 
     def _sample(self, count: int) -> NDArray[np.float64]:

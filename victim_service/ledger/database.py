@@ -32,6 +32,8 @@ from victim_service.ledger import schema
 _MIGRATION_LOCK = 0x4D45784D49
 # SQLite has no row locks, so a transaction takes the write lock before it reads anything.
 _TAKE_WRITE_LOCK = "BEGIN IMMEDIATE"
+# Without these, a host that has vanished is waited for until TCP gives up, after hours.
+_POSTGRESQL_WAITS = {"connect_timeout": 5, "keepalives_idle": 10, "tcp_user_timeout": 20_000}
 
 
 class LedgerError(MexmiError):
@@ -46,7 +48,7 @@ class Database:
         self.name = url.set(query={}).render_as_string(hide_password=True)
         # SQLite has one writer, and its own waiting polls with sleeps.
         self._writer = threading.Lock() if self.is_sqlite else nullcontext()
-        waits = {"timeout": 10} if self.is_sqlite else {"connect_timeout": 5}
+        waits = {"timeout": 10} if self.is_sqlite else _POSTGRESQL_WAITS
         # Parameters hold users' inputs, which must stay out of error messages.
         self._engine = create_engine(
             url,
@@ -186,7 +188,7 @@ def _parse_url(address: str) -> URL:
         raise InputError(expected) from None
     if url.get_backend_name() in ("postgresql", "postgres"):
         return url.set(drivername="postgresql+psycopg")
-    if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
+    if url.get_backend_name() != "sqlite" or url.host or url.database in (None, "", ":memory:"):
         raise InputError(expected)
     return url.set(drivername="sqlite")
 
