@@ -109,7 +109,7 @@ class _Referee:
             accuracy=accuracy,
             transfer=self.transfer(copy),
             membership=_membership(records.read_members(folder, pool), origins),
-            evidence=[replay(self._history, key.id, d) for d in self.served.detection.detectors],
+            evidence=replay(self._history, key.id, self.served.detection.detectors),
         )
 
     def score_direct(self, folder: Path) -> DirectResult:

@@ -1,5 +1,7 @@
 """A model as a folder. Victims and stolen copies share the format, and it holds no pickle."""
 
+import hashlib
+from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
 
@@ -42,6 +44,17 @@ class Bundle:
         except Exception as error:  # ONNX Runtime's errors share no narrower base.
             raise InputError(f"{path} is not a usable ONNX model: {error}") from None
         self._input_name = self._session.get_inputs()[0].name
+
+    def seeds(self, inputs: Inputs) -> list[bytes]:
+        """Bytes for each input that only someone who holds the model could work out."""
+        pack = self.task.inputs.pack
+        return [self._secret + pack(inputs[at : at + 1]).tobytes() for at in range(len(inputs))]
+
+    @cached_property
+    def _secret(self) -> bytes:
+        # Not the record's digest, which reports show.
+        with (self.folder / MODEL_FILE).open("rb") as file:
+            return hashlib.file_digest(file, "blake2s").digest()
 
     def probabilities(self, inputs: Inputs) -> Floats:
         encode = self.task.inputs.encode

@@ -42,7 +42,7 @@ def test_an_operator_finds_the_suspect_and_blocks_it(busy, digits):
 
         row.get_by_role("link").click()
         expect(page.locator("#title")).to_have_text(MARKUP)
-        expect(page.locator("#detectors polyline")).to_have_count(1)
+        expect(page.locator("#detectors polyline")).to_have_count(2)
         expect(page.locator("#detectors rect")).to_have_count(40)
         page.get_by_role("button", name="Block", exact=True).click()
         unblock = page.get_by_role("button", name="Unblock")

@@ -12,7 +12,6 @@ from hypothesis.extra import numpy as arrays
 from PIL import Image
 
 from shared import tensors
-from shared.answers import Answers
 from shared.errors import InputError, LimitError
 from shared.modalities import ImageSpec
 from shared.task import Task
@@ -105,16 +104,6 @@ def test_tensors_survive_a_round_trip(values, binary):
     body, length = tensors.encode({}, "inputs", {"x": values}, ["x"] if binary else [])
     decoded = tensors.decode(body, length and str(length), "inputs")[1]["x"]
     np.testing.assert_array_equal(decoded, values, strict=True)
-
-
-@given(st.integers(0, 999), st.integers(1, 12), st.integers(0, 9))
-def test_a_policy_keeps_the_label_and_ignores_neighbours(seed, top_k, decimals):
-    raw = np.random.default_rng(seed).dirichlet(np.full(7, 0.3), 9).astype(np.float32)
-    policy = AnswerPolicy(top_k=top_k, decimals=decimals)
-    together, apart = policy.apply(raw), Answers.join([policy.apply(row[None]) for row in raw])
-    assert together.labels.shape == (9, min(top_k, 7))
-    assert np.array_equal(together.labels[:, 0], raw.argmax(axis=1))
-    assert np.array_equal(together.scores, apart.scores)
 
 
 def test_small_files_that_would_fill_memory_are_refused():

@@ -21,7 +21,7 @@ from tests.support.processes import (
     outputs_of,
     wait_until,
 )
-from victim_service.detectors import Evidence, Prada
+from victim_service.detectors import Evidence
 from victim_service.ledger.database import Database
 from victim_service.ledger.findings import Findings
 from victim_service.settings import Detection
@@ -29,15 +29,16 @@ from victim_service.watcher import Watcher
 
 
 def expected_evidence(victim, inputs):
-    detector = Prada().calibrated(victim.folder).start()
-    detector.observe(victim.task.inputs.features(inputs), victim.probabilities(inputs))
-    return detector.evidence()
+    detectors = [settings.start() for settings in Detection().calibrated(victim.folder).detectors]
+    for detector in detectors:
+        detector.observe(victim.task.inputs.features(inputs), victim.probabilities(inputs))
+    return [detector.evidence() for detector in detectors]
 
 
 def evidence_at(server, queries, key_id=1):
     def caught_up():
         found = server.admin("GET", f"/keys/{key_id}")["evidence"]
-        return found and found[0]["queries"] == queries and Evidence(**found[0])
+        return found and found[0]["queries"] == queries and [Evidence(**each) for each in found]
 
     return wait_until(caught_up)
 
@@ -126,21 +127,24 @@ def test_unloading_idle_keys_changes_no_verdict(logged, victim, digits, tmp_path
         with database.write() as connection:
             for table in ("snapshots", "evidence"):
                 connection.exec_driver_sql(f"DELETE FROM {table}")
-        watcher = Watcher(database, Detection(detectors=[Prada().calibrated(victim.folder)]), 1)
+        watcher = Watcher(database, Detection().calibrated(victim.folder), 1)
         for key_id in (1, 2, 1, 2):
             watcher.fold_page(key_id)
-            assert 0 < watcher.nbytes < 1200 * 1200
+            assert 0 < watcher.nbytes < 1200 * 1300
         watcher.close()
-        assert Findings(database).evidence(2) == [expected_evidence(victim, digits[1200:2400])]
+        assert Findings(database).evidence(2) == expected_evidence(victim, digits[1200:2400])
 
 
 def test_replay_repeats_the_live_verdict_and_takes_another_delta(logged, victim, digits):
     def replay(*options):
         done = mexmi("log", "replay", "--json", "--database", logged, *options)
-        return Evidence(**json.loads(done.stdout)["first"])
+        return [Evidence(**each) for each in json.loads(done.stdout)["first"]]
 
     assert replay() == expected_evidence(victim, digits[:1200])
-    assert replay("--delta", 0.9999).first_alarm == replay().trace[0][0]
+    assert replay("--delta", 0.9999)[0].first_alarm == replay()[0].trace[0][0]
+    lenient = '{kind = "confidence", false_alarm_rate = 0.2}'
+    (found,) = replay("--detector", lenient, "--victim", victim.folder)
+    assert found.threshold == -1
 
 
 def test_exports_agree_and_spreadsheets_get_text(logged, victim, digits, tmp_path):

@@ -45,7 +45,7 @@ def test_it_gives_the_authors_figures_in_any_batches(mnist, size):
     for count, (stored, statistic) in AUTHORS.items():
         feed(detector, features[done:count], scores[done:count], size)
         evidence, done = detector.evidence(), count
-        assert evidence.stored == stored
+        assert evidence.counts["stored"] == stored
         assert evidence.statistic == pytest.approx(statistic, abs=1e-6)
     assert evidence.trace[0][0] == 141
 
@@ -80,7 +80,7 @@ def test_memory_is_bounded_and_the_bound_ignores_batching():
     feed(small, features, scores, 333)
     feed(large, features, scores, 9000)
     assert small.evidence() == large.evidence()
-    assert 0 < small.evidence().stored <= 600
+    assert 0 < small.evidence().counts["stored"] <= 600
     assert len(small.evidence().trace) <= 400
 
 
@@ -103,7 +103,7 @@ def test_a_few_repeats_are_skipped(mnist):
     rows = np.insert(np.arange(1001), np.arange(20, 1000, 20), np.arange(49))
     detector = Prada().start()
     assert not detector.observe(features[rows], scores[rows])
-    assert detector.evidence().repeats == 49
+    assert detector.evidence().counts["repeats"] == 49
     assert detector.evidence().statistic == pytest.approx(AUTHORS[1001][1], abs=1e-6)
 
 
@@ -116,9 +116,9 @@ def test_more_than_half_repeats_is_an_alarm(mnist):
 
 def test_delta_keeps_its_false_alarm_rate_on_held_out_traffic(victim, digits):
     lowest = PradaCalibration.read(victim.folder).lowest
-    assert Prada().calibrated(victim.folder).delta == lowest[0]
+    assert Prada().calibrated(victim.folder).delta < lowest[0]
     config = Prada(false_alarm_rate=0.02).calibrated(victim.folder)
-    assert config.delta == lowest[7]
+    assert lowest[0] < config.delta < lowest[7]
     features, scores = victim.task.inputs.features(digits), victim.probabilities(digits)
     clients = [np.random.default_rng(seed).permutation(len(digits))[:400] for seed in range(200)]
     flagged = sum(bool(config.start().observe(features[rows], scores[rows])) for rows in clients)

@@ -14,10 +14,9 @@ from victim_service.detectors import Evidence
 from victim_service.ledger.accounts import Account, Accounts, NewKey, Status, Terms, new_secret
 from victim_service.ledger.findings import Alert, Findings
 from victim_service.ledger.history import History, served_answers
-from victim_service.policy import AnswerPolicy
 from victim_service.refusals import Reason, Refusal
 from victim_service.service import Service, presented_key
-from victim_service.settings import Detection
+from victim_service.settings import Enforcement
 
 _MAX_ID = 2**31 - 1
 KeyId = Annotated[int, Path(ge=1, le=_MAX_ID)]
@@ -28,8 +27,9 @@ ACTIONS: dict[str, Status] = {"block": "blocked", "unblock": "active", "revoke":
 class Overview(BaseModel):
     now: float
     classes: tuple[str, ...]
-    policy: AnswerPolicy
-    detection: Detection
+    answers: str
+    detectors: list[str]
+    enforcement: Enforcement
 
 
 class ListedKey(Account):
@@ -74,8 +74,9 @@ def admin_routes(service: Service) -> APIRouter:
         return Overview(
             now=time.time(),
             classes=service.task.classes,
-            policy=service.settings.policy,
-            detection=service.settings.detection,
+            answers=service.settings.policy.describe(),
+            detectors=[detector.kind for detector in service.settings.detection.detectors],
+            enforcement=service.settings.detection.enforcement,
         )
 
     @router.get("/keys")

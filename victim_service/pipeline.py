@@ -6,6 +6,7 @@ import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from queue import Empty, SimpleQueue
 
 import numpy as np
@@ -134,8 +135,10 @@ class Pipeline:
 
     def _commit(self, jobs: list[_Job]) -> list[tuple[_Job, Outcome]]:
         raw = np.concatenate([job.pieces[at] for job in jobs for at in sorted(job.pieces)])
-        served = self._policy.apply(raw)
-        finite = np.isfinite(raw).all(axis=1).tolist()
+        inputs_of = partial(np.concatenate, [job.inputs for job in jobs])
+        with np.errstate(invalid="ignore"):  # Rows that are not finite are refused below.
+            served = self._policy.apply(raw, lambda: self._model.seeds(inputs_of()))
+        finite = (np.isfinite(raw).all(axis=1) & np.isfinite(served.scores).all(axis=1)).tolist()
         pack = self._model.task.inputs.pack
         failed: list[tuple[_Job, Outcome]] = []
         sound, entries, end = [], [], 0

@@ -29,8 +29,7 @@ def preflight(settings: ServiceSettings) -> ServiceSettings:
         model.probabilities(model.task.inputs.noise(1, np.random.default_rng(0)))
     except Exception as error:  # ONNX Runtime's errors share no narrower base.
         raise InputError(f"The model in {settings.victim} cannot run: {error}") from None
-    detectors = tuple(d.calibrated(settings.victim) for d in settings.detection.detectors)
-    detection = settings.detection.replace(detectors=detectors)
+    detection = settings.detection.calibrated(settings.victim)
     with Database.open(settings.database) as database:
         claim_for(database, model.record)
         LastServed(policy=settings.policy, detection=detection).store(database)

@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, field_validator
 
 from shared.config import StrictModel
 from shared.errors import InputError
-from victim_service.detectors import DetectorSettings, Prada
+from victim_service.detectors import Confidence, DetectorSettings, Prada
 from victim_service.ledger.database import Database
 from victim_service.policy import AnswerPolicy
 
@@ -27,8 +27,20 @@ class Limits(StrictModel):
 
 
 class Detection(StrictModel):
-    detectors: tuple[DetectorSettings, ...] = (Prada(),)
+    detectors: tuple[DetectorSettings, ...] = (Prada(), Confidence())
     enforcement: Enforcement = "alert"
+
+    @field_validator("detectors")
+    @classmethod
+    def _each_once(cls, detectors: tuple[DetectorSettings, ...]) -> tuple[DetectorSettings, ...]:
+        if len({detector.kind for detector in detectors}) < len(detectors):
+            raise ValueError("each kind can be named only once")
+        return detectors
+
+    def calibrated(self, victim: Path) -> "Detection":
+        """Detectors that the victim's folder cannot calibrate are left out."""
+        detectors = (detector.calibrated(victim) for detector in self.detectors)
+        return self.replace(detectors=tuple(filter(None, detectors)))
 
 
 class ServiceSettings(StrictModel):

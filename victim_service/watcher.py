@@ -2,9 +2,11 @@
 
 import logging
 from collections import OrderedDict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from victim_service.detectors import Detector, DetectorSettings, Evidence
+from victim_service.detectors import Alarm, Detector, DetectorSettings, Evidence
+from victim_service.detectors.pooled import suspects
 from victim_service.ledger.accounts import Accounts, Status
 from victim_service.ledger.database import Database
 from victim_service.ledger.findings import Findings
@@ -41,6 +43,7 @@ class Watcher:
         self._findings = Findings(database)
         self._watches: OrderedDict[int, _Watch] = OrderedDict()
         self._unpublished: set[int] = set()
+        self._suspected: set[int] = set()
 
     def keys_behind(self) -> set[int]:
         """Keys with queries that no stored evidence covers, as after a crash."""
@@ -66,9 +69,9 @@ class Watcher:
             try:
                 for name, detector in watch.detectors.items():
                     if alarms := detector.observe(features, page.raw_scores):
-                        penalty = _PENALTIES.get(self._detection.enforcement)
-                        for alarm in self._findings.raise_alerts(key_id, name, alarms, penalty):
-                            log.warning("alert", extra={"key_id": key_id, **vars(alarm)})
+                        self._alert(
+                            key_id, name, alarms, _PENALTIES.get(self._detection.enforcement)
+                        )
             except Exception:
                 self._forget(key_id)  # Otherwise an alarm that was not stored would be lost.
                 raise
@@ -81,12 +84,20 @@ class Watcher:
 
     def publish(self) -> None:
         """Store the evidence that has changed, for the console and the referee to read."""
+        if not self._unpublished:
+            return
         self._findings.publish(
             (key_id, detector.evidence())
             for key_id in self._unpublished
             for detector in self._watches[key_id].detectors.values()
         )
         self._unpublished.clear()
+        for settings in self._detection.detectors:
+            odds = self._findings.log_odds(settings.kind)
+            for key_id in sorted(set(suspects(odds)) - self._suspected):
+                # The evidence is against the group, so no key is penalised for it.
+                self._alert(key_id, settings.kind, [Alarm(0, "group", odds[key_id])], None)
+                self._suspected.add(key_id)
 
     def save(self, key_id: int, at_least: int = 1) -> None:
         """Snapshot a key if at least that many of its queries are not yet in a snapshot."""
@@ -100,6 +111,10 @@ class Watcher:
         self.publish()
         for key_id in self._watches:
             self.save(key_id, WORTH_A_SNAPSHOT)
+
+    def _alert(self, key_id: int, name: str, alarms: list[Alarm], penalty: Status | None) -> None:
+        for alarm in self._findings.raise_alerts(key_id, name, alarms, penalty):
+            log.warning("alert", extra={"key_id": key_id, **vars(alarm)})
 
     def _load(self, key_id: int) -> _Watch:
         # Pruning saves a snapshot first, so reading in this order never finds a gap.
@@ -130,10 +145,12 @@ class Watcher:
         self._unpublished.discard(key_id)
 
 
-def replay(history: History, key_id: int, settings: DetectorSettings) -> Evidence:
-    """Run a detector over a key's whole log, storing nothing."""
-    detector, folded = settings.start(), 0
-    while page := history.page(key_id, folded):
-        detector.observe(history.task.inputs.features(page.inputs), page.raw_scores)
-        folded += len(page.inputs)
-    return detector.evidence()
+def replay(history: History, key_id: int, settings: Sequence[DetectorSettings]) -> list[Evidence]:
+    """Run detectors over a key's whole log, storing nothing."""
+    detectors, folded = [each.start() for each in settings], 0
+    while detectors and (page := history.page(key_id, folded)):
+        features = history.task.inputs.features(page.inputs)
+        for detector in detectors:
+            detector.observe(features, page.raw_scores)
+        folded += len(features)
+    return [detector.evidence() for detector in detectors]

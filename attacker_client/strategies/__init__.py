@@ -2,20 +2,21 @@
 
 from typing import Annotated
 
-from pydantic import BeforeValidator, Field
+from pydantic import SerializeAsAny
 
-from attacker_client.strategies.base import Knowledge
+from attacker_client.strategies.base import BaseStrategy, Knowledge, Selector
 from attacker_client.strategies.deepfool import DeepFool
 from attacker_client.strategies.k_center import KCenter
 from attacker_client.strategies.random import Random
 from attacker_client.strategies.synthetic import JbDA, TRnd
 from attacker_client.strategies.uncertainty import Entropy, Margin
-from shared.config import expand_kind
+from shared.choices import one_of
 
 Strategy = Annotated[
-    Random | Entropy | Margin | KCenter | DeepFool | JbDA | TRnd,
-    Field(discriminator="kind"),
-    BeforeValidator(expand_kind),
+    SerializeAsAny[BaseStrategy],
+    one_of(
+        BaseStrategy, "mexmi_lab.selectors", Random, Entropy, Margin, KCenter, DeepFool, JbDA, TRnd
+    ),
 ]
 
-__all__ = ["Entropy", "Knowledge", "Strategy"]
+__all__ = ["Entropy", "Knowledge", "Selector", "Strategy"]

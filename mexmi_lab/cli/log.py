@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mexmi_lab.cli.options import DEFAULT_DATABASE, DatabaseUrl
+from mexmi_lab.cli.options import DEFAULT_DATABASE, DatabaseUrl, Delta, Detectors, detectors_from
 from shared.errors import InputError
 
 if TYPE_CHECKING:
@@ -54,37 +54,49 @@ def export(
 @app.command()
 def replay(
     key: OneKey = None,
-    delta: Annotated[float | None, typer.Option(help="Default: the latest server's.")] = None,
+    detector: Detectors = None,
+    delta: Delta = None,
+    victim: Annotated[
+        Path | None, typer.Option(help="Calibrate from this bundle. Default: as last served.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print all the evidence.")] = False,
     database: DatabaseUrl = DEFAULT_DATABASE,
 ) -> None:
-    """Run PRADA over the log again, changing nothing."""
+    """Run detectors over the log again, changing nothing. Default: the latest server's."""
     from mexmi_lab.tables import print_table
+    from shared.config import parse
     from victim_service import watcher
-    from victim_service.detectors import Prada
     from victim_service.ledger.history import History
-    from victim_service.settings import LastServed
+    from victim_service.settings import Detection, LastServed
 
     with _open(database) as ledger:
-        (settings,) = LastServed.of(ledger).detection.detectors or (Prada(),)
-        settings = settings if delta is None else settings.replace(delta=delta)
+        served = {d.kind: d for d in LastServed.of(ledger).detection.detectors}
+        wanted = detectors_from(detector or [*served] or ["prada"], delta)
+        chosen = parse(Detection, {"detectors": wanted}, "The options")
+        if victim:
+            chosen = chosen.calibrated(victim)
+        # A detector given by name alone runs as it was last served.
+        detectors = [
+            served.get(d.kind, d) if d == type(d)(kind=d.kind) else d for d in chosen.detectors
+        ]
         accounts, history = _chosen(ledger, key), History(ledger)
-        found = {a.name: watcher.replay(history, a.id, settings) for a in accounts if not a.pruned}
+        found = {a.name: watcher.replay(history, a.id, detectors) for a in accounts if not a.pruned}
     if as_json:
-        print(json.dumps({name: evidence.model_dump() for name, evidence in found.items()}))
+        print(json.dumps({name: [e.model_dump() for e in each] for name, each in found.items()}))
     elif found:
         print_table(
-            ["Key", "Queries", "Repeats", "Lowest W", "Delta", "First alarm"],
+            ["Key", "Detector", "Queries", "Lowest statistic", "Threshold", "First alarm"],
             [
                 [
                     name,
+                    e.detector,
                     e.queries,
-                    e.repeats,
                     min((round(value, 4) for _, value in e.trace), default=None),
                     round(e.threshold, 4),
                     e.first_alarm,
                 ]
-                for name, e in found.items()
+                for name, each in found.items()
+                for e in each
             ],
         )
     if pruned := [repr(account.name) for account in accounts if account.pruned]:

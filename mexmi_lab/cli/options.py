@@ -1,10 +1,14 @@
 """Options and set-up that several commands share."""
 
 import os
+import tomllib
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+
+from shared.errors import InputError
 
 DEFAULT_DATABASE = "sqlite:///mexmi.db"
 DEMO_FOLDER = Path("mexmi-demo")
@@ -15,6 +19,13 @@ DatabaseUrl = Annotated[
     typer.Option(
         "--database", envvar="MEXMI_DATABASE", help="sqlite:///FILE or postgresql://USER@HOST/NAME."
     ),
+]
+Delta = Annotated[
+    float | None, typer.Option(help="PRADA alarms when W falls below this. Default: calibrated.")
+]
+Detectors = Annotated[
+    list[str] | None,
+    typer.Option("--detector", help="prada, confidence, none or a TOML table; repeatable."),
 ]
 Threads = Annotated[
     int | None,
@@ -35,3 +46,20 @@ def begin_training(threads: int | None) -> None:
     if threads:
         torch.set_num_threads(threads)
     show_progress()
+
+
+def choices_from(texts: Sequence[str]) -> list[Any]:
+    """Each is a kind's name, or an inline TOML table such as `{kind = "noise", scale = 1}`."""
+    try:
+        return [tomllib.loads(f"x = {t}")["x"] if t.lstrip().startswith("{") else t for t in texts]
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f'A table must look like {{kind = "noise", scale = 1}}: {error}.'
+        ) from None
+
+
+def detectors_from(texts: Sequence[str], delta: float | None) -> list[Any]:
+    chosen = [choice for choice in choices_from(texts) if choice != "none"]
+    if delta is not None and "prada" not in chosen:
+        raise InputError("--delta is for the detector prada.")
+    return [{"kind": "prada", "delta": delta} if c == "prada" else c for c in chosen]

@@ -9,16 +9,13 @@ from mexmi_lab.cli.options import (
     DEFAULT_DATABASE,
     DEMO_FOLDER,
     DatabaseUrl,
+    Delta,
+    Detectors,
     begin_training,
+    choices_from,
+    detectors_from,
     secret_from,
 )
-
-Delta = Annotated[
-    float | None, typer.Option(help="PRADA alarms when W falls below this. Default: calibrated.")
-]
-FalseAlarmRate = Annotated[
-    float, typer.Option(help="Share of honest clients that the calibrated delta may flag.")
-]
 
 
 def serve(
@@ -32,9 +29,12 @@ def serve(
     decimals: Annotated[int, typer.Option(min=0, max=9, help="Decimals in a score.")] = 3,
     label_only: Annotated[bool, typer.Option("--label-only", help="Give no scores.")] = False,
     quota: Annotated[int | None, typer.Option(min=0, help="Queries for the first key.")] = None,
-    detector: Annotated[Literal["prada", "none"], typer.Option()] = "prada",
+    perturb: Annotated[
+        list[str] | None,
+        typer.Option(help="noise, reverse-sigmoid, modelguard or a TOML table; repeatable."),
+    ] = None,
+    detector: Detectors = None,
     delta: Delta = None,
-    false_alarm_rate: FalseAlarmRate = 0.0025,
     enforcement: Annotated[
         Literal["alert", "degrade", "block"], typer.Option(help="What an alarm does to its key.")
     ] = "alert",
@@ -53,16 +53,21 @@ def serve(
     """
     from mexmi_lab import welcome
     from shared.config import parse
+    from shared.errors import InputError
     from victim_service import cores, server
     from victim_service.settings import ServiceSettings
 
-    prada = {"kind": "prada", "delta": delta, "false_alarm_rate": false_alarm_rate}
     fields = {
         "victim": victim or DEMO_FOLDER / "victim",
         "database": database,
-        "policy": {"top_k": top_k, "decimals": decimals, "label_only": label_only},
+        "policy": {
+            "top_k": top_k,
+            "decimals": decimals,
+            "label_only": label_only,
+            "perturb": choices_from(perturb or ()),
+        },
         "detection": {
-            "detectors": [prada] if detector == "prada" else [],
+            "detectors": detectors_from(detector or ["prada", "confidence"], delta),
             "enforcement": enforcement,
         },
         "limits": {
@@ -78,7 +83,11 @@ def serve(
     if victim is None:
         _prepare_demo()
     with server.listen(host, port) as listener:
-        settings = server.preflight(settings)
+        asked, settings = settings.detection.detectors, server.preflight(settings)
+        for kind in {d.kind for d in asked} - {d.kind for d in settings.detection.detectors}:
+            if detector:
+                raise InputError(f"The detector {kind} needs a victim prepared with honest inputs.")
+            print(f"The detector {kind} is off: this bundle has no honest inputs to calibrate it.")
         keys = welcome.first_keys(
             settings.database,
             secret_from("MEXMI_API_KEY"),

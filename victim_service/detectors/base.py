@@ -1,12 +1,15 @@
 """A detector is a fold over one key's queries. It gives evidence and enforces nothing."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Protocol
+from pathlib import Path
+from typing import Protocol, Self
 
 from shared.answers import Floats
 from shared.config import StrictModel
 from shared.modalities import Features
 
+FALSE_ALARM_RATE = 0.0025
 TRACE_POINTS = 400
 REPEAT_ALARM_AFTER = 1000
 """Queries after which a lasting alarm is raised again, so that an unblocked key is still judged."""
@@ -23,17 +26,20 @@ class Alarm:
 
 class Evidence(StrictModel):
     detector: str
+    measure: str
+    """What the statistic is, in a few words. It alarms below the threshold."""
     queries: int
-    repeats: int
-    stored: int
     threshold: float
     statistic: float | None
     """The latest test's result; None until there are enough queries for one."""
     alarmed: bool
     first_alarm: int | None
     trace: list[tuple[int, float]]
-    histogram_edges: list[float]
-    histogram_counts: list[int]
+    counts: dict[str, int] = {}  # noqa: RUF012
+    histogram_edges: tuple[float, ...] = ()
+    histogram_counts: tuple[int, ...] = ()
+    log_odds: float | None = None
+    """For the view across keys: the log of a bet on this key that honest traffic would not win."""
 
 
 class Detector(Protocol):
@@ -47,6 +53,21 @@ class Detector(Protocol):
 
     @property
     def nbytes(self) -> int: ...
+
+
+class BaseDetectorSettings(StrictModel, ABC):
+    kind: str
+
+    def calibrated(self, victim: Path) -> Self | None:
+        """Fill in what depends on the victim. None if its folder lacks what the detector needs."""
+        return self
+
+    @abstractmethod
+    def start(self, skipped: int = 0) -> Detector:
+        """Watch a key from after its first `skipped` queries."""
+
+    @abstractmethod
+    def resume(self, snapshot: bytes) -> Detector: ...
 
 
 def standing_since(since: int | None, suspicious: bool, query: int) -> int | None:

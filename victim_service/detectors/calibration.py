@@ -1,11 +1,12 @@
 """Set detectors' thresholds from a sample of honest inputs, kept in the victim's folder."""
 
+from shared.answers import Floats
 from shared.bundle import Bundle
-from shared.errors import InputError
 from shared.files import write_array
-from shared.modalities import Inputs
+from shared.modalities import Features, Inputs
 from shared.progress import track
 from shared.randomness import stream
+from victim_service.detectors.confidence import ConfidenceCalibration
 from victim_service.detectors.prada import CALIBRATION_STREAMS, Prada, PradaCalibration
 
 HONEST_FILE = "honest.npy"
@@ -15,22 +16,23 @@ STREAM_LENGTH = 1000
 
 
 def calibrate(victim: Bundle, honest: Inputs, seed: int) -> None:
-    spec = victim.task.inputs
-    features, raw_scores = spec.features(honest), victim.probabilities(honest)
-    length = min(STREAM_LENGTH, len(honest))
-    lowest = []
+    spec, raw_scores = victim.task.inputs, victim.probabilities(honest)
+    write_array(victim.folder / HONEST_FILE, spec.pack(honest))
+    ConfidenceCalibration.of(raw_scores).write(victim.folder)
+    if prada := calibrate_prada(spec.features(honest), raw_scores, seed):
+        prada.write(victim.folder)
+
+
+def calibrate_prada(features: Features, raw_scores: Floats, seed: int) -> PradaCalibration | None:
+    """None if there are too few inputs, or too many classes, for PRADA to run a test."""
+    length, lowest = min(STREAM_LENGTH, len(features)), []
     with track("Calibrating PRADA", CALIBRATION_STREAMS) as advance:
         for client in range(CALIBRATION_STREAMS):
-            rows = stream(seed, "calibration", client).permutation(len(honest))[:length]
+            rows = stream(seed, "calibration", client).permutation(len(features))[:length]
             detector = Prada().start()
             detector.observe(features[rows], raw_scores[rows])
-            trace = detector.evidence().trace
-            if not trace:
-                raise InputError(
-                    f"{len(honest)} calibration inputs are too few for PRADA to run a test; "
-                    "raise splits.calibration, or set it to 0."
-                )
+            if not (trace := detector.evidence().trace):
+                return None
             lowest.append(min(value for _, value in trace))
             advance(1)
-    write_array(victim.folder / HONEST_FILE, spec.pack(honest))
-    PradaCalibration(stream_length=length, lowest=sorted(lowest)).write(victim.folder)
+    return PradaCalibration(stream_length=length, lowest=sorted(lowest))

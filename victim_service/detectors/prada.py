@@ -19,11 +19,17 @@ from pydantic import Field
 from scipy import stats
 
 from shared.answers import Floats, Indices
-from shared.config import StrictModel
 from shared.errors import MexmiError
 from shared.files import Record
 from shared.modalities import Features
-from victim_service.detectors.base import Alarm, Evidence, extend_trace, standing_since
+from victim_service.detectors.base import (
+    FALSE_ALARM_RATE,
+    Alarm,
+    BaseDetectorSettings,
+    Evidence,
+    extend_trace,
+    standing_since,
+)
 from victim_service.detectors.growing_set import GrowingSet
 
 WINDOW = 5_000
@@ -48,22 +54,28 @@ class PradaCalibration(Record):
     lowest: list[float]
     """The lowest W of each simulated honest client, ascending."""
 
+    def delta(self, rate: float) -> float:
+        """A threshold that, with 95% confidence, flags at most this share of such clients."""
+        count, lowest = len(self.lowest), np.array(self.lowest)
+        rank = max(int(rate * (count + 1)), 1)
+        # The sample's own error is covered by going further down an exponential tail.
+        rate_at_rank = stats.beta.ppf(0.95, rank, count + 1 - rank)
+        tail_scale = (lowest[count // 10] - lowest[: count // 10]).mean()
+        return max(float(lowest[rank - 1] - tail_scale * math.log(rate_at_rank / rate)), 0)
 
-class Prada(StrictModel):
+
+class Prada(BaseDetectorSettings):
     kind: Literal["prada"] = "prada"
-    false_alarm_rate: float = Field(0.0025, ge=1 / (CALIBRATION_STREAMS + 1), le=0.5)
+    false_alarm_rate: float = Field(FALSE_ALARM_RATE, ge=1e-9, le=0.5)
     delta: Annotated[float, Field(ge=0, le=1)] | None = None
     """Alarm when W falls below this. Left out, it comes from the victim's calibration."""
 
     def calibrated(self, victim: Path) -> Self:
         if self.delta is not None or not PradaCalibration.exists(victim):
             return self
-        lowest = PradaCalibration.read(victim).lowest
-        # A new client falls below the k-th lowest of n like it with probability k / (n + 1).
-        return self.replace(delta=lowest[int(self.false_alarm_rate * (len(lowest) + 1)) - 1])
+        return self.replace(delta=PradaCalibration.read(victim).delta(self.false_alarm_rate))
 
     def start(self, skipped: int = 0) -> "PradaDetector":
-        """Watch a key from after its first `skipped` queries."""
         delta = AUTHORS_DELTA if self.delta is None else self.delta
         return PradaDetector(delta, _Tally(queries=skipped))
 
@@ -121,8 +133,11 @@ class PradaDetector:
         return Evidence(
             detector="prada",
             queries=self._tally.queries,
-            repeats=self._tally.repeats,
-            stored=sum(stored.size for stored in self._sets.values()),
+            measure="Normality of distances (W)",
+            counts={
+                "repeats": self._tally.repeats,
+                "stored": sum(stored.size for stored in self._sets.values()),
+            },
             threshold=self._delta,
             statistic=self._tally.statistic,
             alarmed=bool(self._tally.abnormal or self._tally.repeating),

@@ -60,13 +60,22 @@ class Findings:
             return dict(connection.execute(query).all())
 
     def publish(self, summaries: Iterable[tuple[int, Evidence]]) -> None:
-        self._advance(
-            evidence,
-            [(key, e.detector, e.queries, e.model_dump_json().encode()) for key, e in summaries],
+        rows = [
+            (key, e.detector, e.queries, e.log_odds, e.model_dump_json().encode())
+            for key, e in summaries
+        ]
+        self._advance(evidence, rows)
+
+    def log_odds(self, detector: str) -> dict[int, float]:
+        query = select(evidence.c.key_id, evidence.c.log_odds).where(
+            evidence.c.detector == detector, evidence.c.log_odds.is_not(None)
         )
+        with self._database.read() as connection:
+            return dict(connection.execute(query).all())
 
     def evidence(self, key_id: int) -> list[Evidence]:
         query = select(evidence.c.summary).where(evidence.c.key_id == key_id)
+        query = query.order_by(evidence.c.detector.desc())
         with self._database.read() as connection:
             return [Evidence.model_validate_json(row) for row in connection.scalars(query)]
 
@@ -84,7 +93,7 @@ class Findings:
             rows = connection.execute(select(snapshots).where(snapshots.c.key_id == key_id))
             return {row.detector: (row.folded, row.state) for row in rows}
 
-    def _advance(self, table: Table, rows: list[tuple[int, str, int, bytes]]) -> None:
+    def _advance(self, table: Table, rows: Sequence[tuple[object, ...]]) -> None:
         """Write rows, unless another replica has already written later ones."""
         if not rows:
             return

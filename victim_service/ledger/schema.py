@@ -70,18 +70,19 @@ requests = Table(
 )
 
 
-def _per_detector(name: str, content: str) -> Table:
+def _per_detector(name: str, content: str, *more: Column[float]) -> Table:
     return Table(
         name,
         metadata,
         Column("key_id", Integer, ForeignKey(keys.c.id), primary_key=True),
         Column("detector", Text, primary_key=True),
         Column("folded", BigInteger, nullable=False),
+        *more,
         Column(content, LargeBinary, nullable=False),
     )
 
 
-evidence = _per_detector("evidence", "summary")
+evidence = _per_detector("evidence", "summary", Column("log_odds", Double))
 snapshots = _per_detector("snapshots", "state")
 
 alerts = Table(

@@ -24,10 +24,10 @@ export function rateChart(points, seconds, width) {
   return chart({ caption, width, height: 110, x: [-seconds, 0], y: [0, peak] }, (x, y) => [line(points, x, y)]);
 }
 
-export function traceChart({ trace, threshold, queries }, width) {
-  const lowest = Math.max(0, Math.min(threshold, ...trace.map(([, value]) => value)) - 0.01);
-  const caption = `Normality of distances (W) by query; the alarm is below ${number(threshold, 3)}`;
-  return chart({ caption, width, x: [0, queries], y: [lowest, 1], digits: 2 }, (x, y) => [
+export function traceChart({ trace, threshold, queries, measure }, width) {
+  const values = [threshold, ...trace.map(([, value]) => value)];
+  const caption = `${measure} by query; the alarm is below ${number(threshold, 3)}`;
+  return chart({ caption, width, x: [0, queries], y: [Math.min(...values) - 0.01, Math.max(...values)], digits: 2 }, (x, y) => [
     svg("line", { class: "threshold", x1: x(0), x2: x(queries), y1: y(threshold), y2: y(threshold) }),
     line(trace, x, y),
   ]);

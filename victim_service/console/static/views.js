@@ -3,7 +3,9 @@ import { byId, html, number, show, table } from "./dom.js";
 
 export const RATE_SECONDS = 120;
 const KEYS_SHOWN = 100;
-const REASONS = { distances: "Unnatural distances", repeats: "Mostly repeats" };
+const REASONS = { distances: "Unnatural distances", repeats: "Mostly repeats", doubtful: "Many doubtful answers", group: "In a suspicious group" };
+const NAMES = { prada: "PRADA", confidence: "Confidence" };
+const nameOf = (detector) => NAMES[detector] ?? detector;
 
 const keyLink = (id, name) => html("a", { href: `#key=${id}`, title: name }, name);
 const status = (key) => html("span", { class: key.status }, key.status);
@@ -18,10 +20,9 @@ function actions(key) {
   return html("span", {}, ...offered.map((action) => button(action, action === "block" ? "Block" : "Unblock")));
 }
 
-export function showService({ policy, detection }) {
-  const answers = policy.label_only ? "label only" : `top ${policy.top_k} to ${policy.decimals} decimals`;
-  const detectors = detection.detectors.map((detector) => detector.kind.toUpperCase()).join(", ");
-  show("service", `Answers: ${answers} · ${detectors ? `${detectors}, on alarm: ${detection.enforcement}` : "no detector"}`);
+export function showService({ answers, detectors, enforcement }) {
+  const detection = detectors.length ? `${detectors.map(nameOf).join(", ")}; on alarm: ${enforcement}` : "no detector";
+  show("service", `Answers: ${answers} · ${detection}`);
 }
 
 // `chosen` is the key in view, or undefined for the whole service.
@@ -59,16 +60,16 @@ export function showEvidence(evidence) {
   const available = byId("rate").clientWidth;
   const width = available > 700 ? available / 2 : available;
   const parts = evidence.flatMap((found) => [
-    html("h2", {}, found.detector.toUpperCase()),
+    html("h2", {}, nameOf(found.detector)),
     html("dl", {}, ...figures([
       ["Now", html("span", found.alarmed ? { class: "alarm" } : {}, found.alarmed ? "alarm" : "quiet")],
-      ["W", number(found.statistic, 3)],
+      ["Statistic", number(found.statistic, 3)],
       ["First alarm at query", number(found.first_alarm)],
       ["Queries read", number(found.queries)],
-      ["Repeats", number(found.repeats)],
+      ...Object.entries(found.counts).map(([name, count]) => [name[0].toUpperCase() + name.slice(1), number(count)]),
     ])),
     found.trace.length
-      ? html("div", { class: "charts" }, traceChart(found, width), histogramChart(found, width))
+      ? html("div", { class: "charts" }, traceChart(found, width), found.histogram_counts.length ? histogramChart(found, width) : null)
       : html("p", { class: "muted" }, "Too few distinct queries for a test so far."),
   ]);
   show("detectors", ...(parts.length ? parts : [html("p", { class: "muted" }, "No detector has read this key's queries.")]));
@@ -76,7 +77,7 @@ export function showEvidence(evidence) {
 
 export function showAlerts(alerts) {
   const rows = alerts.map((alert) => [
-    keyLink(alert.key_id, alert.key_name), REASONS[alert.reason] ?? alert.reason, number(alert.query), moment(alert.raised_at),
+    keyLink(alert.key_id, alert.key_name), REASONS[alert.reason] ?? alert.reason, number(alert.query || null), moment(alert.raised_at),
   ]);
   show("alerts", table(["Key", "Reason", "Query", "When"], rows, "No alerts."));
 }

@@ -52,12 +52,14 @@ def upgrade() -> None:
         sqlite_where=retried,
         postgresql_where=retried,
     )
-    for table, content in (("evidence", "summary"), ("snapshots", "state")):
+    odds = sa.Column("log_odds", sa.Double)
+    for table, content, *more in (("evidence", "summary", odds), ("snapshots", "state")):
         op.create_table(
             table,
             sa.Column("key_id", sa.Integer, sa.ForeignKey("api_keys.id"), primary_key=True),
             sa.Column("detector", sa.Text, primary_key=True),
             sa.Column("folded", sa.BigInteger, nullable=False),
+            *more,
             sa.Column(content, sa.LargeBinary, nullable=False),
         )
     op.create_table(

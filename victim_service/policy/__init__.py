@@ -1,0 +1,43 @@
+"""How much of the model's output a caller gets to see: perturbations, then top-k and rounding."""
+
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field, PositiveInt, SerializeAsAny
+
+from shared.answers import Answers, Floats
+from shared.choices import one_of
+from shared.config import StrictModel
+from victim_service.policy.base import Perturbation, Seeds
+from victim_service.policy.model_guard import ModelGuard
+from victim_service.policy.noise import Noise
+from victim_service.policy.reverse_sigmoid import ReverseSigmoid
+
+__all__ = ["AnswerPolicy", "Perturbation", "Seeds"]
+
+AnyPerturbation = Annotated[
+    SerializeAsAny[Perturbation],
+    one_of(Perturbation, "mexmi_lab.perturbations", Noise, ReverseSigmoid, ModelGuard),
+]
+
+
+class AnswerPolicy(StrictModel):
+    perturb: tuple[AnyPerturbation, ...] = ()
+    top_k: PositiveInt = 5
+    decimals: int = Field(3, ge=0, le=9)
+    label_only: bool = False
+
+    def apply(self, probabilities: Floats, seeds: Seeds = list) -> Answers:
+        if self.perturb:
+            changed = probabilities.astype(np.float64)
+            for step in self.perturb:
+                changed = step.apply(changed, seeds)
+            probabilities = changed.astype(np.float32)
+        best = Answers.best_of(probabilities, self.top_k)
+        if self.label_only:
+            return best.label_only()
+        return Answers(best.labels, best.scores.round(self.decimals))
+
+    def describe(self) -> str:
+        shown = "label only" if self.label_only else f"top {self.top_k} to {self.decimals} decimals"
+        return ", then ".join([*(step.kind for step in self.perturb), shown])
