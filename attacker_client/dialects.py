@@ -44,9 +44,9 @@ class V2:
         return int(np.clip(BATCH_BYTES // inputs[:1].nbytes, 1, BATCH_ROWS))
 
     def ask(self, inputs: Inputs, idempotency_key: str) -> Answers:
-        name, message = self._opening
-        binary = [name] if self._takes_binary else []
-        body, length = tensors.encode(message, "inputs", {name: inputs}, binary)
+        names, message = self._opening
+        given = self._task.inputs.to_tensors(inputs, names)
+        body, length = tensors.encode(message, "inputs", given, given if self._takes_binary else ())
         headers = {"idempotency-key": idempotency_key, "content-type": "application/json"}
         if length is not None:
             headers |= {
@@ -62,6 +62,13 @@ class V2:
         except (InputError, ValueError) as error:
             raise _unreadable(self._connection, error) from None
 
+    def published_task(self) -> Task | None:
+        """The classes and input spec, if the service is one of ours and so states them."""
+        try:
+            return Task.model_validate(self._metadata(self._model_path).get("parameters"))
+        except ValueError:
+            return None
+
     @cached_property
     def _takes_binary(self) -> bool:
         # JSON is the safe choice: MLServer, for one, reads nothing else.
@@ -70,19 +77,20 @@ class V2:
         return isinstance(extensions, list) and "binary_tensor_data" in extensions
 
     @cached_property
-    def _opening(self) -> tuple[str, dict[str, Any]]:
-        """The input's name, and the rest of the request. Metadata costs no query."""
+    def _opening(self) -> tuple[list[str], dict[str, Any]]:
+        """The inputs' names, and the rest of the request. Metadata costs no query."""
         model = self._metadata(self._model_path)
         try:
             listed = (model.get("parameters") or {}).get("classes")
             inputs = model.get("inputs") or [self._task.inputs.tensor_metadata()]
-            name, offered = str(inputs[0]["name"]), [o["name"] for o in model.get("outputs") or ()]
+            names = [str(each["name"]) for each in inputs]
+            offered = [each["name"] for each in model.get("outputs") or ()]
         except (AttributeError, LookupError, TypeError) as error:
             raise _unreadable(self._connection, error) from None
         if isinstance(listed, list) and tuple(map(str, listed)) != self._task.classes:
             raise InputError("The service's classes are not those of the pool.")
         # MLServer's scikit-learn runtime gives only labels unless it is asked for more.
-        return name, {"outputs": [{"name": "predict_proba"}]} if "predict_proba" in offered else {}
+        return names, {"outputs": [{"name": "predict_proba"}]} if "predict_proba" in offered else {}
 
     def _metadata(self, path: str) -> dict[str, Any]:
         try:

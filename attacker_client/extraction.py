@@ -1,6 +1,7 @@
 """The one loop: seed, then [ask, weigh, train, shortlist, select]*, infer members, boost."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -12,11 +13,13 @@ from attacker_client import records
 from attacker_client.boosting import boost
 from attacker_client.connection import Connection
 from attacker_client.dialects import dialect_for
+from attacker_client.distillation import Student
 from attacker_client.journal import Journal
 from attacker_client.oracle import Answered, Oracle, Queries
 from attacker_client.records import Outcome, Round, RunRecord, ServiceMark, Weighting
-from attacker_client.scorers import Start, Verdicts
+from attacker_client.scorers import Start
 from attacker_client.settings import AttackSettings
+from attacker_client.stopwatch import Stopwatch
 from attacker_client.strategies import Knowledge
 from shared import hardware
 from shared.answers import Answers, Indices
@@ -55,7 +58,7 @@ class Given:
 
 
 def attack(
-    connection: Connection,
+    connections: Sequence[Connection],
     pool: Pool,
     settings: AttackSettings,
     folder: Path,
@@ -63,7 +66,7 @@ def attack(
     description: str = "Attacking",
     service: ServiceMark | None = None,
 ) -> Outcome:
-    """Run an attack, or resume the one in `folder`."""
+    """Run an attack, or resume the one in `folder`. Each connection has a key of its own."""
     given = given or Given()
     settings.check(pool.task.inputs.kind)
     given.check(settings, pool.task)
@@ -74,11 +77,20 @@ def attack(
         if earlier and earlier.ending in ("budget_spent", "pool_spent"):
             return earlier
         with track(description, settings.budget) as advance:
-            dialect = dialect_for(connection, pool.task)
-            oracle = Oracle(dialect, Journal(folder), pool, settings.budget, run.run_id, advance)
+            dialects = [dialect_for(connection, pool.task) for connection in connections]
+            oracle = Oracle(dialects, Journal(folder), pool, settings.budget, run.run_id, advance)
             outcome = _Extraction(oracle, pool, settings, folder, given).run()
         outcome.write(folder)
         return outcome
+
+
+def copy_after(queries: int, pool: Pool, folder: Path, given: Given) -> nn.Module:
+    """The copy that the attack in `folder` would have made, had it been stopped that early."""
+    run = RunRecord.read(folder)
+    oracle = Oracle([], Journal(folder), pool, queries, run.run_id, lambda _: None)
+    extraction = _Extraction(oracle, pool, run.settings, folder, given)
+    *_, knowledge = extraction.rounds()
+    return extraction.final_copy(knowledge)
 
 
 class _Extraction:
@@ -94,52 +106,58 @@ class _Extraction:
         self._network = settings.network or default_network(pool.task.inputs)
         # Each purpose and round draws from a stream of its own, so a run resumes exactly.
         self._stream = partial(stream, settings.seed)
+        self._student = None
+        if settings.distil:
+            given_to_it = pool, self._network, settings.recipe, settings.effort
+            self._student = Student(settings.distil, *given_to_it)
 
     def run(self) -> Outcome:
-        oracle, settings = self._oracle, self._settings
-        held = self._ask("initial", self._initial_queries)
-        noise = Answers.join([])
-        # Answers without scores leave the Post-Filter nothing to read or to calibrate.
-        self._weighs = settings.post_filter and not held.answers.are_labels_only
-        if self._weighs and settings.noise_queries:
-            noise = oracle.ask("noise", self._noise_queries).answers
-        start = Start(
-            self._pool,
-            held,
-            noise,
-            self._network,
-            settings.recipe,
-            settings.seed,
-            self._given.donor,
-        )
-        self._judge = settings.scorer.build(start)
-
-        rounds = []
-        while True:
-            knowledge = Knowledge(self._pool, held, self._train(held))
-            rounds.append(Round(queries=oracle.spent))
-            if not oracle.remaining or (
-                settings.strategy.draws_on_pool and len(knowledge.unqueried) == 0
-            ):
-                break
-            more = self._ask(f"round-{len(rounds)}", partial(self._next_queries, knowledge))
-            if len(more) == 0:
-                break
-            held += more
-
-        verdicts = self._judge.of_copy(knowledge)
-        records.write_members(self._folder, self._pool, verdicts)
-        copy = self._final_copy(knowledge, verdicts)
+        oracle, stopwatch, rounds = self._oracle, Stopwatch(self._folder), []
+        for knowledge in self.rounds():  # noqa: B007
+            rounds.append(Round(queries=oracle.spent, seconds=stopwatch.lap(f"{oracle.spent}")))
+        copy = self.final_copy(knowledge)
+        seconds = stopwatch.lap(f"{oracle.spent} final")
+        records.write_members(self._folder, self._pool, self._judge.of_copy(knowledge))
         save_bundle(self._folder / records.COPY_FOLDER, self._task, self._network, copy)
         return Outcome(
             ending=oracle.stop or ("pool_spent" if oracle.remaining else "budget_spent"),
             queries=oracle.spent,
+            seconds=seconds,
             rounds=rounds,
+            trusted_scores=self._student is None or self._student.trusts_scores,
             hardware=hardware.describe(),
-            weighting=self._weighting(held, noise) if self._weighs else None,
+            weighting=self._weighting(knowledge.held) if self._weighs else None,
         )
 
-    def _weighting(self, held: Answered, noise: Answers) -> Weighting:
+    def rounds(self) -> Iterator[Knowledge]:
+        oracle, settings = self._oracle, self._settings
+        held = self._ask("initial", self._initial_queries)
+        self._noise = Answers.join([])
+        # Answers without scores leave the Post-Filter nothing to read or to calibrate.
+        self._weighs = settings.post_filter and not held.answers.are_labels_only
+        if self._weighs and settings.noise_queries and oracle.remaining:
+            self._noise = oracle.ask("noise", self._noise_queries).answers
+        given = self._network, settings.recipe, settings.seed, self._given.donor
+        self._judge = settings.scorer.build(Start(self._pool, held, self._noise, *given))
+        for number in itertools.count(1):
+            pool_spent = settings.strategy.draws_on_pool and len(held.rows) == len(self._pool)
+            self._is_last = pool_spent or not oracle.remaining
+            yield (knowledge := Knowledge(self._pool, held, self._train(held)))
+            if self._is_last:
+                return
+            more = self._ask(f"round-{number}", partial(self._next_queries, knowledge))
+            if len(more) == 0:
+                return
+            held += more
+
+    def final_copy(self, knowledge: Knowledge) -> nn.Module:
+        size = self._settings.ensemble
+        streams = [self._stream("boost"), *(self._stream("ensemble", n) for n in range(1, size))]
+        members = [self._final_member(knowledge, rng, rng is streams[0]) for rng in streams]
+        return Ensemble(members) if size > 1 else members[0]
+
+    def _weighting(self, held: Answered) -> Weighting:
+        noise = self._noise
         # Made-up inputs come after the pool rows.
         taken = self._judge.of_victim(held.answers).is_member[: len(held.rows)]
         passed = float(self._judge.of_victim(noise).is_member.mean()) if len(noise) else None
@@ -161,20 +179,21 @@ class _Extraction:
 
     def _next_queries(self, knowledge: Knowledge) -> Queries:
         rng = self._stream("select", self._oracle.spent)
-        count = min(self._settings.round_size, self._oracle.remaining)
+        size = len(knowledge.held) if self._settings.doubling else self._settings.round_size
+        count = min(size, self._oracle.remaining)
         return self._settings.strategy.propose(
-            knowledge, self._candidates(knowledge, rng), count, rng
+            knowledge, self._candidates(knowledge, size, rng), count, rng
         )
 
-    def _candidates(self, knowledge: Knowledge, rng: np.random.Generator) -> Indices:
+    def _candidates(self, knowledge: Knowledge, size: int, rng: np.random.Generator) -> Indices:
         settings, unqueried = self._settings, knowledge.unqueried
         if settings.ideal and self._given.members is not None:
             shortlist = np.intersect1d(unqueried, self._given.members)
         elif settings.pre_filter:
-            shortlist = self._judge.shortlist(knowledge, settings.round_size, rng)
+            shortlist = self._judge.shortlist(knowledge, size, rng)
         else:
             return unqueried
-        if (missing := settings.round_size - len(shortlist)) > 0:
+        if (missing := size - len(shortlist)) > 0:
             others = rng.permutation(np.setdiff1d(unqueried, shortlist))
             shortlist = np.concatenate([shortlist, others[:missing]])
         write_array(records.round_shortlist(self._folder, self._oracle.spent), shortlist)
@@ -195,28 +214,32 @@ class _Extraction:
 
     def _train(self, held: Answered) -> Classifier:
         path = records.round_weights(self._folder, self._oracle.spent)
+        if self._student and self._is_last:
+            self._student = self._student.adapted_to(held, self._stream("adapt"))
         if not path.exists():
             save_weights(path, self._network, self._fit(held, self._stream("train", len(held))))
         return load_weights(path, self._task)
 
     def _fit(self, held: Answered, rng: np.random.Generator) -> Classifier:
+        if self._student:
+            return self._student.first(held, rng, quick=not self._is_last)
         fresh = self._network.build(self._task, rng)
         return fit(fresh, self._examples(held), self._task.inputs, self._settings.recipe, rng)
 
-    def _final_copy(self, knowledge: Knowledge, verdicts: Verdicts) -> nn.Module:
-        held, size = knowledge.held, self._settings.ensemble
-        streams = [self._stream("boost"), *(self._stream("ensemble", n) for n in range(1, size))]
-        if self._settings.boost and len(knowledge.unqueried):
-            members = [self._boosted(knowledge, verdicts, rng) for rng in streams]
-        else:
-            members = [knowledge.copy, *(self._fit(held, rng) for rng in streams[1:])]
-        return Ensemble(members) if size > 1 else members[0]
-
-    def _boosted(
-        self, knowledge: Knowledge, verdicts: Verdicts, rng: np.random.Generator
+    def _final_member(
+        self, knowledge: Knowledge, rng: np.random.Generator, reuse: bool
     ) -> Classifier:
-        unlabelled = verdicts.members_by_class(
-            knowledge, BOOST_STEPS * self._settings.round_size, rng
-        )
-        fresh, examples = self._network.build(self._task, rng), self._examples(knowledge.held)
-        return boost(fresh, examples, self._pool, unlabelled, self._settings.recipe, rng)
+        """`reuse` says that the last round's copy is not yet part of the ensemble."""
+        held, settings = knowledge.held, self._settings
+        if settings.boost and len(knowledge.unqueried):
+            verdicts = self._judge.of_copy(knowledge)
+            unlabelled = verdicts.members_by_class(
+                knowledge, BOOST_STEPS * settings.round_size, rng
+            )
+            fresh = self._network.build(self._task, rng)
+            return boost(fresh, self._examples(held), self._pool, unlabelled, settings.recipe, rng)
+        if self._student and not self._is_last:  # The service stopped it between two rounds.
+            self._student = self._student.adapted_to(held, self._stream("adapt"))
+            self._is_last, reuse = True, False
+        network = knowledge.copy if reuse else self._fit(held, rng)
+        return self._student.final(network, held, rng) if self._student else network

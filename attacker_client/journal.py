@@ -31,8 +31,6 @@ class Journal:
         self.folder = folder
         self.asks: dict[str, Ask] = {}
         self.answered = 0
-        self.first_key: str | None = None
-        """The idempotency key of the first batch that was, or may have been, charged."""
         self._path = folder / JOURNAL_FILE
         self._length = 0
         if self._path.exists():
@@ -86,8 +84,6 @@ class Journal:
         ask = self.asks[event["ask"]]
         if event["event"] == "send":
             ask.in_flight = (event["count"], event["key"])
-            if self.answered == 0:
-                self.first_key = event["key"]
             return
         answers = Answers(
             np.array(event["labels"], np.int32), np.array(event["scores"], np.float32)

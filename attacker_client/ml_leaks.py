@@ -41,7 +41,7 @@ def infer_members(connection: Connection, pool: Pool, folder: Path) -> None:
         noise = Queries.made_up(pool.task.inputs.noise(NOISE_QUERIES, stream(0, "ml-leaks")))
         with track("ML-Leaks on the victim", cost) as advance:
             dialect = dialect_for(connection, pool.task)
-            oracle = Oracle(dialect, Journal(folder), pool, cost, run_id, advance)
+            oracle = Oracle([dialect], Journal(folder), pool, cost, run_id, advance)
             outsiders = oracle.ask("noise", lambda: noise).answers
             candidates = oracle.ask(
                 "pool", lambda: Queries.from_pool(pool, np.arange(len(pool)))

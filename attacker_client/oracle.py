@@ -1,6 +1,6 @@
 """The only way to the victim. It owns the budget, and pays for no query twice."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -49,9 +49,11 @@ class Answered(Queries):
 
 
 class Oracle:
+    """Each dialect is one API key. With none, only the journal answers."""
+
     def __init__(
         self,
-        dialect: Dialect,
+        dialects: Sequence[Dialect],
         journal: Journal,
         pool: Pool,
         budget: int,
@@ -60,7 +62,9 @@ class Oracle:
     ) -> None:
         self.spent = 0
         self.stop: Stop | None = None
-        self._dialect = dialect
+        self._dialects = dialects
+        self._refused: set[int] = set()
+        self._share = -(-budget // max(len(dialects), 1))
         self._journal = journal
         self._pool = pool
         self._budget = budget
@@ -81,15 +85,28 @@ class Oracle:
         ask = self._journal.asks[name]
         self._on_answers(ask.answered)
         retry = ask.in_flight
-        while ask.answered < len(queries.inputs) and not self.stop:
-            waiting = queries.inputs[ask.answered :]
-            count = min(len(waiting), self._batch_rows, self._dialect.batch_rows(waiting))
+        wanted = min(len(queries.inputs), self._budget - self.spent)
+        while ask.answered < wanted and not self.stop:
+            waiting, turn = queries.inputs[ask.answered :], self._turn()
+            own = self._share - self._journal.answered % self._share
+            count = min(
+                len(waiting), own, self._batch_rows, self._dialects[turn].batch_rows(waiting)
+            )
             count, key = retry or (count, f"{self._run_id}/{name}/{ask.answered}+{count}")
             retry = None
-            self._send(name, waiting[:count], key)
-        self.spent += ask.answered
-        done = slice(ask.answered)
-        return Answered(queries.inputs[done], queries.rows[done], Answers.join(ask.parts))
+            self._send(turn, name, waiting[:count], key)
+        done = slice(min(ask.answered, wanted))
+        self.spent += done.stop
+        return Answered(queries.inputs[done], queries.rows[done], Answers.join(ask.parts)[done])
+
+    def _turn(self) -> int:
+        """Keys take equal shares of the budget in order. The next stands in for a refused one."""
+        if not self._dialects:
+            raise InputError(
+                f"{self._journal.folder} lacks some answers; give the service's --url."
+            )
+        first, keys = self._journal.answered // self._share, len(self._dialects)
+        return next(t % keys for t in range(first, first + keys) if t % keys not in self._refused)
 
     def _planned(self, name: str, choose: Callable[[], Queries]) -> Queries:
         spec, file = self._pool.task.inputs, self._journal.folder / "made-up" / f"{name}.npy"
@@ -105,10 +122,10 @@ class Oracle:
             return Queries.made_up(spec.unpack(read_array(file)))
         return Queries.from_pool(self._pool, self._pool.rows(ids))
 
-    def _send(self, name: str, inputs: Inputs, key: str) -> None:
+    def _send(self, turn: int, name: str, inputs: Inputs, key: str) -> None:
         self._journal.sending(name, len(inputs), key)
         try:
-            answers = self._dialect.ask(inputs, key)
+            answers = self._dialects[turn].ask(inputs, key)
         except (TooLarge, Stopped) as refusal:
             # A batch is refused whole, so a smaller one may fit the limit or the last of a quota.
             if len(inputs) > 1 and (isinstance(refusal, TooLarge) or refusal.out_of_quota):
@@ -118,7 +135,10 @@ class Oracle:
             elif self._journal.answered == 0:
                 raise InputError(f"The service refused the very first query: {refusal}") from None
             else:
-                self.stop = "quota_spent" if refusal.out_of_quota else "blocked"
+                self._refused.add(turn)
+                self._batch_rows = self._budget
+                if len(self._refused) == len(self._dialects):
+                    self.stop = "quota_spent" if refusal.out_of_quota else "blocked"
         else:
             self._journal.received(name, answers)
             self._on_answers(len(answers))

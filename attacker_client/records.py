@@ -100,6 +100,7 @@ class RunRecord(Record):
 class Round(StrictModel):
     queries: int
     """All that had been paid for when this round's copy was trained."""
+    seconds: float
 
 
 class Weighting(StrictModel):
@@ -117,7 +118,10 @@ class Outcome(Record):
 
     ending: Ending
     queries: int
+    seconds: float
     rounds: list[Round]
+    trusted_scores: bool = True
+    """False if it found the scores perturbed, and learned from labels alone."""
     hardware: Hardware
     weighting: Weighting | None = None
 

@@ -4,6 +4,7 @@ from typing import Any, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from attacker_client.distillation import Distillation
 from attacker_client.scorers import Scorer, Unsupervised
 from attacker_client.strategies import Entropy, Strategy
 from shared.config import StrictModel, parse
@@ -21,6 +22,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "post-filter": {"post_filter": True},
     "both-filters": _BOTH_FILTERS,
     "mexmi": _BOTH_FILTERS | {"boost": True},
+    "mexmi-plus": {"strategy": "random", "doubling": True, "distil": {}},
     "ideal": {"ideal": True},
     "jbda": {"strategy": "jbda", "initial": 100},
     "t-rnd": {"strategy": "t-rnd", "initial": 100},
@@ -34,6 +36,8 @@ class AttackSettings(StrictModel):
     """Queries a round. Left out: a quarter of the budget in hundreds, from 100 to 1,000."""
     initial: PositiveInt | None = None
     """The random first queries, which the paper calls seeds. Left out: one step."""
+    doubling: bool = False
+    """Each round doubles the queries, in place of adding one step."""
     strategy: Strategy = Entropy()
     scorer: Scorer = Unsupervised()
     pre_filter: bool = False
@@ -43,6 +47,9 @@ class AttackSettings(StrictModel):
     mean_one_weights: bool = False
     """Rescale the weights, so that ω does not also raise the learning rate."""
     boost: bool = False
+    distil: Distillation | None = None
+    effort: float = Field(1, ge=0.01, le=100)
+    """Multiplies the time that distillation trains for."""
     ensemble: int = Field(1, ge=1, le=32)
     """How many networks make up the final copy."""
     labels_only: bool = False
@@ -56,6 +63,10 @@ class AttackSettings(StrictModel):
     def _refuse_contradictions(self) -> Self:
         if self.post_filter and self.labels_only:
             raise ValueError("post_filter reads scores, which labels_only discards")
+        if self.distil and (self.boost or self.post_filter or self.recipe.kind != "fast"):
+            raise ValueError("distil needs the fast recipe, and replaces boost and post_filter")
+        if self.effort != 1 and not self.distil:
+            raise ValueError("effort is for mexmi-plus; other attackers take recipe.epochs")
         if self.pre_filter and self.ideal:
             raise ValueError("ideal replaces pre_filter, so set only one")
         if (self.pre_filter or self.ideal) and not self.strategy.draws_on_pool:

@@ -2,13 +2,12 @@
 
 from pathlib import Path
 
-import xxhash
-
 from attacker_client.settings import AttackSettings
 from mexmi_lab.preparation import TRUTH
 from mexmi_lab.truth import TruthRecord
 from shared.checkpoints import save_weights
-from shared.datasets import load_dataset
+from shared.datasets import read_rows, to_dataset
+from shared.files import content_key
 from shared.networks import default_network
 from shared.randomness import stream
 from shared.recipes import FastRecipe
@@ -24,12 +23,11 @@ def donor_for(settings: AttackSettings, prepared: Path, data: Path | None) -> Pa
         return None
     record = TruthRecord.read(prepared / TRUTH)
     architecture = settings.network or default_network(record.task.inputs)
-    name = xxhash.xxh3_64_hexdigest(architecture.model_dump_json().encode())
-    path = prepared / "donors" / f"{name}.safetensors"
+    path = prepared / "donors" / f"{content_key(architecture)}.safetensors"
     if not path.exists():
-        foreign = load_dataset(
-            str(record.setup.data.foreign), data, record.setup.data.kind, record.task.inputs
-        )
+        reading = record.setup.data
+        parts = read_rows(str(reading.foreign), data, reading)
+        foreign = to_dataset(parts, reading, record.task.inputs)
         rng = stream(record.setup.seed, "donor")
         rows = rng.permutation(len(foreign.labels))[:MAX_ROWS]
         examples = Examples.labelled(

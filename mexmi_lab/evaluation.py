@@ -1,102 +1,153 @@
-"""A scenario from start to report: prepare, serve, attack over HTTP, score."""
+"""A scenario from start to report: prepare its victims, run its cells, decide."""
 
-import secrets
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 
-import numpy as np
-
-from attacker_client.connection import Connection
-from attacker_client.extraction import Given, attack
-from attacker_client.journal import Journal
-from attacker_client.ml_leaks import infer_members
-from mexmi_lab import referee
-from mexmi_lab.donors import donor_for
-from mexmi_lab.jobs import run_all
-from mexmi_lab.launcher import served
-from mexmi_lab.preparation import POOL, TRUTH, VICTIM, prepare
+from mexmi_lab.auditing.record import Audit
+from mexmi_lab.cells import AttackCell, AuditCell, Cell, MlLeaksCell
+from mexmi_lab.decisions import decide
+from mexmi_lab.jobs import Share, run_all
+from mexmi_lab.preparation import MODELS, POOL, TRUTH, VICTIM, prepare_cached
 from mexmi_lab.report import write_report
-from mexmi_lab.results import Results
-from mexmi_lab.scenario import Attacker, Scenario
-from mexmi_lab.truth import Origin, Truth
-from shared.config import differences
-from shared.errors import InputError
-from shared.files import sole_use
-from shared.pool import Pool
-from shared.task import MODEL_NAME
-from victim_service.ledger.accounts import Accounts, NewKey, new_secret
-from victim_service.ledger.database import Database
-from victim_service.ledger.history import History
-from victim_service.server import preflight
-from victim_service.settings import LastServed, ServiceSettings
+from mexmi_lab.results import SKIPPED, Arena, DirectResult, Missing, Results, RunResult
+from mexmi_lab.scenario import Scenario
+from mexmi_lab.truth import TruthRecord
+from shared.config import StrictModel
+from shared.errors import MexmiError
+from shared.files import sole_use, write_bytes
+
+Outcome = StrictModel | MexmiError
 
 
-def evaluate(scenario: Scenario, folder: Path, data: Path | None = None, jobs: int = 1) -> Results:
-    """Run every attacker of a scenario. Run again, it reuses or resumes what is in `folder`."""
-    runs = {folder / "attacks" / run.folder_name: run for run in scenario.runs()}
-    direct = folder / "ml-leaks" if scenario.ml_leaks else None
-    prepare(scenario, folder, data)
-    address = f"sqlite:///{(folder / 'ledger.db').resolve()}"
-    settings = ServiceSettings(victim=folder / VICTIM, database=address, policy=scenario.api.policy)
-    with sole_use(folder), Database.open(address) as database:
-        _refuse_another_policy(database, settings, folder)
-        settings = preflight(settings)
-        keys = {path: _key_for(database, path) for path in [*runs, *filter(None, [direct])]}
-        with served(settings, folder / "server.log") as url:
-            if scenario.api.protocol == "modelarts":
-                url += f"/v1/infers/{MODEL_NAME}"
-            tasks = [
-                partial(
-                    _attack,
-                    url,
-                    keys[path],
-                    run,
-                    path,
-                    folder,
-                    donor_for(run.settings, folder, data),
-                )
-                for path, run in runs.items()
+@dataclass(frozen=True)
+class Entry:
+    victim: str
+    defence: str
+    cell: Cell
+    chosen: bool = True
+
+
+def plan(scenario: Scenario, only: Sequence[str] = ()) -> list[Entry]:
+    entries, chosen = [], scenario.runs(only)
+    for victim, setup in scenario.setups().items():
+        for name, defence in scenario.all_defences().items():
+            entries += [
+                Entry(victim, name, AttackCell(setup, defence, run, scenario.honest), run in chosen)
+                for run in scenario.runs()
             ]
-            if direct:
-                tasks.append(partial(_ml_leaks, url, keys[direct], direct, folder))
-            run_all(tasks, jobs, "Attacks")
-        entrants = [referee.Entrant(run.name, path, run.pool) for path, run in runs.items()]
-        results = referee.score(folder, entrants, database, direct)
-        write_report(results, folder)
+            answers = defence.answers_only
+            if scenario.audit:
+                entries.append(Entry(victim, name, AuditCell(setup, answers, scenario.audit)))
+            if scenario.ml_leaks:
+                entries.append(Entry(victim, name, MlLeaksCell(setup, answers)))
+    return entries
+
+
+def evaluate(
+    scenario: Scenario,
+    out: Path,
+    data: Path | None = None,
+    only: Sequence[str] = (),
+    share: Share = Share(),  # noqa: B008
+    scheduler: str | None = None,
+) -> Results:
+    """Run again, it reuses every victim and cell whose content has not changed."""
+    entries = plan(scenario, only)
+    with sole_use(out):
+        prepared = {name: prepare_cached(s, out, data) for name, s in scenario.setups().items()}
+        records = {name: TruthRecord.read(folder / TRUTH) for name, folder in prepared.items()}
+        link_parties(out, next(iter(prepared.values())))
+        files = [
+            out / "cells" / "{}/{}.json".format(*e.cell.keys(records[e.victim])) for e in entries
+        ]
+        due = {f: e for f, e in zip(files, entries, strict=True) if e.chosen and not f.exists()}
+        for entry in due.values():
+            entry.cell.supply(prepared[entry.victim], out / MODELS, data, share)
+        work = [(entry.cell, prepared[entry.victim], file.parent) for file, entry in due.items()]
+        failures: dict[Path, MexmiError] = {}
+        for index, outcome in _run(work, share.among(len(entries)), scheduler):
+            if isinstance(outcome, MexmiError):
+                failures[list(due)[index]] = outcome
+            else:
+                write_bytes(list(due)[index], outcome.model_dump_json().encode())
+        if not any(file.exists() for file in files):
+            raise next(iter(failures.values()))
+        arenas = _arenas(scenario, list(zip(entries, files, strict=True)), records, failures)
+        decisions = decide(arenas, scenario.target_fidelity)
+        results = Results(
+            version=version("mexmi-lab"),
+            scenario=scenario.name,
+            settings=scenario.model_dump(mode="json", exclude_defaults=True),
+            target_fidelity=scenario.target_fidelity,
+            arenas=arenas,
+            decisions=decisions,
+            gate=scenario.gate.judge(arenas, decisions) if scenario.gate else None,
+        )
+        write_report(results, out)
     return results
 
 
-def _attack(
-    url: str, key: str, run: Attacker, out: Path, prepared: Path, donor: Path | None
-) -> None:
-    pool, origins = Truth.read(prepared / TRUTH).share_of(Pool.read(prepared / POOL), run.pool)
-    members = np.flatnonzero(origins == Origin.MEMBER) if run.settings.ideal else None
-    with Connection(url, key) as connection:
-        attack(connection, pool, run.settings, out, Given(members, donor), f"Attacking: {out.name}")
+def _run(
+    work: list[tuple[Cell, Path, Path]], shares: tuple[int, int], scheduler: str | None
+) -> Iterator[tuple[int, Outcome]]:
+    if scheduler and work:
+        from mexmi_lab.cluster import run_on_cluster
+
+        return run_on_cluster(scheduler, work)
+    jobs, threads = shares
+    tasks = [partial(cell.run, prepared, folder) for cell, prepared, folder in work]
+    return run_all(tasks, min(jobs, len(tasks)), threads, "Running the cells")
 
 
-def _ml_leaks(url: str, key: str, out: Path, prepared: Path) -> None:
-    with Connection(url, key) as connection:
-        infer_members(connection, Pool.read(prepared / POOL), out)
-
-
-def _refuse_another_policy(database: Database, settings: ServiceSettings, folder: Path) -> None:
-    if any(key.used for key in Accounts(database).all()):
-        earlier = LastServed.of(database).policy
-        if changes := differences(earlier.model_dump(), settings.policy.model_dump(), "api"):
-            raise InputError(
-                f"{folder} holds answers of another API ({'; '.join(changes)}); use another --out."
+def _arenas(
+    scenario: Scenario,
+    cells: list[tuple[Entry, Path]],
+    records: dict[str, TruthRecord],
+    failures: dict[Path, MexmiError],
+) -> list[Arena]:
+    arenas = []
+    for victim, record in records.items():
+        for name, defence in scenario.all_defences().items():
+            own = [(e.cell, file) for e, file in cells if (e.victim, e.defence) == (victim, name)]
+            found = [_result(cell, file) for cell, file in own if file.exists()]
+            parts = [victim] * bool(scenario.victims) + [name] * bool(scenario.defences)
+            arenas.append(
+                Arena(
+                    name=" / ".join(parts) or name,
+                    victim=victim,
+                    defence=name,
+                    description="your own service"
+                    if record.setup.victim.url
+                    else defence.describe(),
+                    price=defence.price,
+                    prepared=record,
+                    runs=[each for each in found if isinstance(each, RunResult)],
+                    audit=next((each for each in found if isinstance(each, Audit)), None),
+                    ml_leaks=next((each for each in found if isinstance(each, DirectResult)), None),
+                    missing=tuple(
+                        Missing(cell=cell.label, reason=str(failures.get(file, SKIPPED)))
+                        for cell, file in own
+                        if not file.exists()
+                    ),
+                )
             )
+    return arenas
 
 
-def _key_for(database: Database, run_folder: Path) -> str:
-    """Each run has a key of its own. A resumed one keeps its key, under a fresh secret."""
-    accounts, secret = Accounts(database), new_secret()
-    name = f"{run_folder.name} {secrets.token_hex(4)}"
-    sent = Journal(run_folder).first_key
-    key_id = History(database).key_that_sent(sent) if sent else None
-    if key_id is None:
-        accounts.create(NewKey(name=name), secret)
-    else:
-        accounts.replace_secret(key_id, secret)
-    return secret
+def _result(cell: Cell, file: Path) -> StrictModel:
+    result = cell.gives.model_validate_json(file.read_bytes())
+    if isinstance(cell, AttackCell):  # Its name may have changed since.
+        return result.replace(attacker=cell.attacker.name, cell=file.parent.name)
+    return result
+
+
+def link_parties(out: Path, prepared: Path) -> None:
+    """Let `serve`, `attack` and `audit` find the first victim where `prepare` would put it."""
+    links = [out / name for name in (VICTIM, POOL, TRUTH)]
+    if all(link.is_symlink() or not link.exists() for link in links):
+        for link in links:
+            link.unlink(missing_ok=True)
+            link.symlink_to((prepared / link.name).relative_to(out), target_is_directory=True)

@@ -4,44 +4,104 @@ import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
+from dataclasses import dataclass
+from typing import TypeVar
 
 import torch
+from threadpoolctl import threadpool_limits
 
 from shared.errors import MexmiError
+from shared.hardware import device
 from shared.progress import track
 
+MAX_DEFAULT_JOBS = 8
+"""Each job takes about a gigabyte."""
 
-def run_all(tasks: Sequence[Callable[[], None]], jobs: int, description: str) -> None:
-    if jobs == 1:
-        for task in tasks:
-            task()
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Share:
+    """How the processor is divided. Torch's threads spin, so more of them than cores is ruinous."""
+
+    jobs: int | None = None
+
+    def among(self, tasks: int) -> tuple[int, int]:
+        """The number of processes, and the threads of each."""
+        threads = torch.get_num_threads()
+        default = min(threads, MAX_DEFAULT_JOBS) if device().type == "cpu" else 1
+        jobs = max(min(self.jobs or default, tasks), 1)
+        return jobs, max(threads // jobs, 1)
+
+
+def attempt(task: Callable[[], Result], threads: int) -> Result | MexmiError:
+    """A task's failure is a result, so that it costs no other task."""
+    before = torch.get_num_threads()
+    try:
+        with threadpool_limits(threads):
+            torch.set_num_threads(threads)
+            return task()
+    except MexmiError as error:
+        return error
+    except Exception as error:
+        return MexmiError(f"{type(error).__name__}: {error}")
+    finally:
+        torch.set_num_threads(before)
+
+
+def run_all(
+    tasks: Sequence[Callable[[], Result]], jobs: int, threads: int, description: str
+) -> Iterator[tuple[int, Result | MexmiError]]:
+    """Yield each task's position and outcome as it finishes."""
+    if jobs == 1 or not tasks:
+        yield from ((index, attempt(task, threads)) for index, task in enumerate(tasks))
         return
-    # Torch's threads spin while they wait, so more threads than cores slows every process down.
-    threads = max(torch.get_num_threads() // jobs, 1)
-    context = multiprocessing.get_context("spawn")
-    with (
-        track(description, len(tasks)) as advance,
-        ProcessPoolExecutor(jobs, context, _begin_worker, (threads,)) as pool,
-    ):
+    waiting, deaths = dict(enumerate(tasks)), 0
+    with track(description, len(tasks)) as advance:
+        while waiting:
+            # One worker's death breaks a whole pool. After a second, each task gets its own.
+            chosen = waiting if deaths < 2 else dict([next(iter(waiting.items()))])
+            try:
+                for index, outcome in _in_pool(dict(chosen), jobs, threads):
+                    del waiting[index]
+                    advance(1)
+                    yield index, outcome
+            except BrokenProcessPool:
+                if (deaths := deaths + 1) > 2:
+                    del waiting[index := next(iter(chosen))]
+                    yield index, MexmiError("Its process was killed, perhaps for memory.")
+
+
+def run_or_raise(
+    tasks: Sequence[Callable[[], Result]], share: Share, description: str
+) -> list[Result]:
+    results: dict[int, Result] = {}
+    for index, outcome in run_all(tasks, *share.among(len(tasks)), description):
+        if isinstance(outcome, MexmiError):
+            raise outcome
+        results[index] = outcome
+    return [results[index] for index in range(len(tasks))]
+
+
+def _in_pool(
+    tasks: dict[int, Callable[[], Result]], jobs: int, threads: int
+) -> Iterator[tuple[int, Result | MexmiError]]:
+    others = multiprocessing.active_children()
+    with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), _begin_worker) as pool:
         try:
-            for finished in as_completed([pool.submit(task) for task in tasks]):
-                finished.result()
-                advance(1)
-        except BrokenProcessPool:
-            raise MexmiError(
-                "A worker was killed, perhaps for memory; run again to resume."
-            ) from None
+            futures = {pool.submit(attempt, task, threads): index for index, task in tasks.items()}
+            for finished in as_completed(futures):
+                yield futures[finished], finished.result()
         except BaseException:
-            for worker in multiprocessing.active_children():
+            for worker in set(multiprocessing.active_children()).difference(others):
                 worker.terminate()  # Tasks resume from their journals.
             raise
 
 
-def _begin_worker(threads: int) -> None:
-    torch.set_num_threads(threads)
+def _begin_worker() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers Ctrl-C for all.
     threading.Thread(target=_end_with_parent, daemon=True).start()
 

@@ -1,127 +1,160 @@
-"""Turn a scenario into three folders, one for each party."""
+"""Turn a setup into three folders, one for each party."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
 
-from mexmi_lab.scenario import Scenario, Setup
+from mexmi_lab import endpoint, loading, preflight
+from mexmi_lab.setup import Setup
 from mexmi_lab.splitting import Parts, split
 from mexmi_lab.truth import Origin, Truth, TruthRecord
 from shared import hardware
 from shared.answers import Indices
-from shared.bundle import Bundle, BundleRecord
-from shared.checkpoints import save_bundle
+from shared.bundle import Bundle, BundleRecord, model_files
 from shared.config import differences
-from shared.datasets import Dataset, load_dataset, load_foreign
+from shared.datasets import Dataset
 from shared.errors import InputError
-from shared.files import sole_use, write_bytes
+from shared.files import content_key, sole_use, write_bytes
+from shared.lessons import Lesson
 from shared.modalities import Inputs
-from shared.networks import default_network
 from shared.pool import Pool, PoolRecord
 from shared.randomness import stream
 from shared.task import Task
-from shared.training import Examples, fit
 from victim_service.detectors.calibration import calibrate
 
 VICTIM, POOL, TRUTH = "victim", "pool", "truth"
+MODELS = "cache/models"
 
 _UNFINISHED = ".unfinished"
+_ACCURACY_ROWS = 10_000
 
 
-def prepare(scenario: Scenario, folder: Path, data: Path | None = None) -> TruthRecord:
-    """Write `victim/`, `pool/` and `truth/`, or reuse them if the same setup made them."""
-    setup = scenario.setup
+def prepare_cached(setup: Setup, out: Path, data: Path | None = None) -> Path:
+    """Prepare under `out`, in a folder named by the setup and its data, and return that."""
+    digest = loading.data_digest(setup, data)
+    folder = out / "cache/prepared" / content_key(setup, digest)
+    prepare(setup, folder, data, out / MODELS, digest)
+    return folder
+
+
+def prepare(
+    setup: Setup,
+    folder: Path,
+    data: Path | None = None,
+    models: Path | None = None,
+    digest: str | None = None,
+) -> TruthRecord:
+    """Write `victim/`, `pool/` and `truth/`, or reuse them if the same setup and data made them."""
+    models, victim = models or folder / MODELS, setup.victim
     with sole_use(folder):
-        if _is_prepared(setup, folder):
+        digest = digest or loading.data_digest(setup, data)
+        if _is_prepared(setup, digest, folder):
             return TruthRecord.read(folder / TRUTH)
-        dataset = load_dataset(setup.data.source, data, setup.data.kind)
+        given = BundleRecord.read(victim.bundle).task if victim.bundle else None
+        dataset = loading.load(
+            setup.data, data, given or (endpoint.published_task(victim.url) if victim.url else None)
+        )
         task = dataset.task
         if setup.data.mirror:
             task = task.replace(inputs=task.inputs.replace(mirror=True))
         parts = split(dataset, setup)
-        pool, origins, pool_labels = _mix_pool(dataset, task, parts, setup, data)
-
-        write_bytes(folder / TRUTH / _UNFINISHED, b"")
-        victim = _train_victim(dataset, task, parts.victim, setup, folder / VICTIM)
-        if len(parts.calibration):
-            calibrate(victim, dataset.inputs[parts.calibration], setup.seed)
-        pool.write(folder / POOL)
-
-        def accuracy(rows: Indices) -> float:
-            predicted = victim.probabilities(dataset.inputs[rows]).argmax(axis=1)
-            return float((predicted == dataset.labels[rows]).mean())
+        pool, origins = _mix_pool(dataset, task, parts, setup, data)
 
         def labelled(rows: Indices) -> tuple[Inputs, Indices]:
             return dataset.inputs[rows], dataset.labels[rows]
 
+        write_bytes(folder / TRUTH / _UNFINISHED, b"")
+        tests, test_labels = labelled(parts.test)
+        model, train_accuracy = None, None
+        if victim.url:
+            checked = test_labels if victim.preflight else None
+            says = endpoint.labels_from(victim.url, task, tests, checked, models)
+        else:
+            model = _place_victim(dataset, task, parts, setup, folder / VICTIM, models)
+            says = model.probabilities(tests).argmax(axis=1)
+            if len(own := parts.victim[:_ACCURACY_ROWS]):
+                seen, seen_labels = labelled(own)
+                train_accuracy = float(
+                    (model.probabilities(seen).argmax(axis=1) == seen_labels).mean()
+                )
+        pool.write(folder / POOL)
+
+        names = task.inputs.fingerprints(dataset.inputs)
+        rows = [parts.test, parts.victim, parts.honest, parts.non_members, parts.calibration]
         record = TruthRecord(
-            scenario=scenario.name,
             setup=setup,
+            data_digest=digest,
             task=task,
-            model_digest=victim.record.model_digest,
+            model_digest=model and model.record.model_digest,
             pool_digest=pool.digest,
-            train_accuracy=accuracy(parts.victim),
-            test_accuracy=accuracy(parts.test),
+            digest=content_key(
+                model.record if model else victim.url, *(names[r] for r in rows), dataset.labels
+            ),
+            trained_on=len(parts.victim),
+            on_both_sides=parts.on_both_sides,
+            test_rows=len(says),
+            referee_queries=len(says) if victim.url else 0,
+            train_accuracy=train_accuracy,
+            test_accuracy=float((says == test_labels).mean()),
             hardware=hardware.describe(),
         )
-        splits = (*labelled(parts.test), *labelled(parts.victim), *labelled(parts.honest))
-        Truth(record, *splits, origins, pool_labels).write(folder / TRUTH)
+        spare = labelled(np.concatenate([parts.non_members, parts.calibration]))
+        splits = (*labelled(parts.victim), *labelled(parts.honest), *spare)
+        Truth(record, tests, test_labels, says, *splits, origins).write(folder / TRUTH)
         (folder / TRUTH / _UNFINISHED).unlink()
         return record
 
 
-def _is_prepared(setup: Setup, folder: Path) -> bool:
+def _is_prepared(setup: Setup, digest: str, folder: Path) -> bool:
     """Refuse a folder that holds anything which preparing would overwrite."""
-    others = [BundleRecord.exists(folder / VICTIM), PoolRecord.exists(folder / POOL)]
+    has_victim, has_pool = BundleRecord.exists(folder / VICTIM), PoolRecord.exists(folder / POOL)
     if TruthRecord.exists(folder / TRUTH):
-        earlier = TruthRecord.read(folder / TRUTH).setup
-        if changes := differences(earlier.model_dump(), setup.model_dump()):
+        earlier = TruthRecord.read(folder / TRUTH)
+        changes = differences(earlier.setup.model_dump(), setup.model_dump())
+        if changes := changes or ["the data or model has changed"] * (
+            earlier.data_digest != digest
+        ):
             raise InputError(
                 f"{folder} was prepared differently ({'; '.join(changes)}); use another --out."
             )
-        return all(others)
-    if any(others) and not (folder / TRUTH / _UNFINISHED).exists():
+        return has_pool and (has_victim or bool(setup.victim.url))
+    if (has_victim or has_pool) and not (folder / TRUTH / _UNFINISHED).exists():
         raise InputError(f"{folder} already holds another victim or pool; use another --out.")
     return False
 
 
-def _train_victim(
-    dataset: Dataset, task: Task, rows: Indices, setup: Setup, folder: Path
+def _place_victim(
+    dataset: Dataset, task: Task, parts: Parts, setup: Setup, folder: Path, models: Path
 ) -> Bundle:
-    rng = stream(setup.seed, "victim")
-    architecture = setup.victim.network or default_network(task.inputs)
-    examples = Examples.labelled(dataset.inputs[rows], dataset.labels[rows], len(task.classes))
-    network = architecture.build(task, rng)
-    fit(network, examples, task.inputs, setup.victim.recipe, rng, "Training the victim")
-    save_bundle(folder, task, architecture, network)
-    return Bundle(folder, hardware.describe().threads)
+    victim, threads = setup.victim, hardware.describe().threads
+    if source := victim.bundle:
+        if victim.preflight:
+            rows = stream(setup.seed, "preflight").permutation(parts.test)[: preflight.ROWS]
+            preflight.check_model(
+                Bundle(source, threads), dataset.inputs[rows], dataset.labels[rows]
+            )
+    else:
+        taught = dataset.inputs[parts.victim], dataset.labels[parts.victim]
+        lesson = Lesson(
+            task, victim.learner(task.inputs), victim.recipe, *taught, setup.seed, "victim"
+        )
+        source = lesson.bundle_in(models)
+    folder.mkdir(exist_ok=True)
+    for file in model_files(source):
+        shutil.copyfile(file, folder / file.name)
+    BundleRecord.read(source).replace(task=task).write(folder)
+    model = Bundle(folder, threads)
+    if len(parts.calibration):
+        calibrate(model, dataset.inputs[parts.calibration], setup.seed)
+    return model
 
 
 def _mix_pool(
     dataset: Dataset, task: Task, parts: Parts, setup: Setup, data: Path | None
-) -> tuple[Pool, Indices, Indices]:
-    """The shuffled pool, with each row's origin and true label."""
-    mix = setup.pool
-    own = np.concatenate([parts.victim[: mix.members], parts.non_members])
-    inputs = np.concatenate([dataset.inputs[own], _foreign_inputs(dataset, setup, data)])
-    origins = np.repeat(list(Origin), mix.counts)
-    labels = np.concatenate([dataset.labels[own], np.full(mix.foreign, -1)])
+) -> tuple[Pool, Indices]:
+    """The shuffled pool, with each row's origin."""
+    own = np.concatenate([parts.victim[: setup.pool.members], parts.non_members])
+    inputs = np.concatenate([dataset.inputs[own], loading.foreign_inputs(dataset, setup, data)])
     order = stream(setup.seed, "pool").permutation(len(inputs))
-    return Pool.of(task, inputs[order]), origins[order], labels[order]
-
-
-def _foreign_inputs(dataset: Dataset, setup: Setup, data: Path | None) -> Inputs:
-    wanted, spec = setup.pool.foreign, dataset.task.inputs
-    if not (wanted and setup.data.foreign):
-        return dataset.inputs[:0]
-    # A few spare rows make up for repeats, and for any that the victim's data also holds.
-    spare = wanted + wanted // 10 + 10
-    inputs = load_foreign(setup.data.foreign, data, spec, spare, stream(setup.seed, "foreign"))
-    names, firsts = np.unique(spec.fingerprints(inputs), return_index=True)
-    distinct = np.sort(firsts[~np.isin(names, spec.fingerprints(dataset.inputs))])
-    if len(distinct) < wanted:
-        raise InputError(
-            f"pool.foreign asks for {wanted} rows, but {setup.data.foreign} gives only "
-            f"{len(distinct)} distinct ones."
-        )
-    return inputs[distinct[:wanted]]
+    return Pool.of(task, inputs[order]), np.repeat(list(Origin), setup.pool.counts)[order]

@@ -1,20 +1,22 @@
 """Scores finished attacks against the truth. It sends no query and needs no running server."""
 
-from collections.abc import Sequence
-from importlib.metadata import version
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from torch import nn
 
 from attacker_client import records
+from attacker_client.extraction import Given, copy_after
 from attacker_client.journal import Journal
+from attacker_client.ml_leaks import MlLeaksRecord
 from attacker_client.scorers import Verdicts
-from mexmi_lab.membership_metrics import proportion, separation
+from attacker_client.settings import AttackSettings
+from mexmi_lab.intervals import Interval, proportion
+from mexmi_lab.log_review import LogReview, review
+from mexmi_lab.membership_metrics import Separation, separation
 from mexmi_lab.preparation import POOL, TRUTH, VICTIM
-from mexmi_lab.results import DirectResult, Interval, Membership, Mix, Point, Results, RunResult
-from mexmi_lab.scenario import PoolMix
+from mexmi_lab.results import DirectResult, FirstAlarm, Membership, Mix, Point, RunResult
+from mexmi_lab.setup import PoolMix
 from mexmi_lab.truth import Origin, Truth
 from shared.answers import Indices
 from shared.bundle import Bundle
@@ -22,110 +24,113 @@ from shared.checkpoints import load_bundled, load_weights
 from shared.errors import InputError
 from shared.files import read_array
 from shared.gradients import step_away
+from shared.networks.pretrained import Pretrained
 from shared.pool import Pool
-from shared.progress import track
 from shared.randomness import stream
 from shared.training import predict
-from victim_service.detectors import Evidence
-from victim_service.ledger.accounts import Account, Accounts
 from victim_service.ledger.database import Database
-from victim_service.ledger.history import History, model_of
-from victim_service.settings import LastServed
-from victim_service.watcher import replay
+from victim_service.ledger.history import model_of
 
 FGSM_SIZE = 0.1
 FGSM_ROWS = 1000
 
 
-class Entrant(NamedTuple):
-    name: str
-    folder: Path
-    pool: PoolMix | None = None
-    """None for the whole prepared pool."""
+class Referee:
+    """`database` is the server's ledger, which an endpoint does not show us."""
 
-
-def score(
-    prepared: Path, entrants: Sequence[Entrant], database: Database, ml_leaks: Path | None = None
-) -> Results:
-    referee = _Referee(prepared, database)
-    results = []
-    with track("Scoring", len(entrants)) as advance:
-        for entrant in entrants:
-            results.append(referee.score(*entrant))
-            advance(1)
-    return Results(
-        version=version("mexmi-lab"),
-        prepared=referee.truth.record,
-        policy=referee.served.policy,
-        test_rows=len(referee.truth.test_labels),
-        runs=results,
-        honest_evidence=referee.honest_client(max(run.journal_queries for run in results)),
-        noise_transfer=referee.transfer(None),
-        ml_leaks=referee.score_direct(ml_leaks) if ml_leaks else None,
-    )
-
-
-class _Referee:
-    def __init__(self, prepared: Path, database: Database) -> None:
+    def __init__(self, prepared: Path, database: Database | None) -> None:
         self.truth = Truth.read(prepared / TRUTH)
-        self._pool = Pool.read(prepared / POOL)
-        self._victim = Bundle(prepared / VICTIM)
+        self.pool = Pool.read(prepared / POOL)
         record = self.truth.record
-        if (self._victim.record.model_digest, self._pool.digest) != (
-            record.model_digest,
-            record.pool_digest,
-        ):
+        self.victim = Bundle(prepared / VICTIM) if record.model_digest else None
+        digests = self.victim and self.victim.record.model_digest, self.pool.digest
+        if digests != (record.model_digest, record.pool_digest):
             raise InputError(f"The folders in {prepared} were not prepared together.")
-        if model_of(database) != self._victim.record:
+        if database and (self.victim is None or model_of(database) != self.victim.record):
             raise InputError(f"The database {database.name} was made for another model.")
-        self.served = LastServed.of(database)
-        self._history = History(database)
+        self._database = database
         self._task = record.task
-        self._victim_says = self._victim.probabilities(self.truth.test_inputs).argmax(axis=1)
 
-    def score(self, name: str, folder: Path, mix: PoolMix | None) -> RunResult:
+    def score(
+        self, name: str, folder: Path, mix: PoolMix | None = None, given: Given | None = None
+    ) -> RunResult:
         run, outcome = records.RunRecord.read(folder), records.Outcome.read(folder)
-        pool, origins = self.truth.share_of(self._pool, mix or self.truth.record.setup.pool)
+        pool, origins = self.truth.share_of(self.pool, mix or self.truth.record.setup.pool)
         if run.pool_digest != pool.digest:
             raise InputError(f"The attack in {folder} used another pool.")
         journal = Journal(folder)
         if journal.answered != outcome.queries:
             raise InputError(f"The attack in {folder} was interrupted; run it again to finish it.")
-        key, weighting = self._key_of(journal), outcome.weighting
+        log, weighting = self._review(run.run_id, folder), outcome.weighting
         copy = load_bundled(folder / records.COPY_FOLDER, self._task)
         fidelity, accuracy = self._agreement(copy)
+        first_alarm = None
+        if log and log.first_alarm:
+            queries, detector = log.first_alarm
+            stolen = (
+                fidelity
+                if queries == outcome.queries
+                else self._agreement(copy_after(queries, pool, folder, given or Given()))[0]
+            )
+            first_alarm = FirstAlarm(detector=detector, queries=queries, fidelity=stolen)
         return RunResult(
             attacker=name,
-            settings=run.settings,
+            seed=run.settings.seed,
+            budget=run.settings.budget,
+            keys=log and log.keys,
+            settings=run.settings.model_dump(mode="json"),
+            assumptions=self._assumptions(run.settings, origins),
             pool=_mix(origins),
             hardware=outcome.hardware,
             ending=outcome.ending,
             journal_queries=journal.answered,
-            logged_queries=key.used,
-            curve=[self._point(journal, point.queries, pool, origins) for point in outcome.rounds],
+            logged_queries=log and log.queries,
+            seconds=outcome.seconds,
+            curve=[self._point(journal, point, pool, origins) for point in outcome.rounds],
             weighted=_mix(origins[pool.rows(weighting.ids)]) if weighting else None,
             noise_passed=weighting.noise_passed if weighting else None,
+            trusted_scores=outcome.trusted_scores,
             fidelity=fidelity,
             accuracy=accuracy,
-            transfer=self.transfer(copy),
+            transfer=self._transfer(copy),
+            noise_transfer=self._transfer(None),
             membership=_membership(records.read_members(folder, pool), origins),
-            evidence=replay(self._history, key.id, self.served.detection.detectors),
+            evidence=log.evidence if log else [],
+            first_alarm=first_alarm,
+            flagged_as_group=bool(log and log.flagged_as_group),
         )
 
     def score_direct(self, folder: Path) -> DirectResult:
-        journal = Journal(folder)
+        log = self._review(MlLeaksRecord.read(folder).run_id, folder)
         return DirectResult(
-            journal_queries=journal.answered,
-            logged_queries=self._key_of(journal).used,
+            journal_queries=Journal(folder).answered,
+            logged_queries=log and log.queries,
             membership=_membership(
-                records.read_members(folder, self._pool), self.truth.pool_origins
+                records.read_members(folder, self.pool), self.truth.pool_origins
             ),
         )
 
-    def transfer(self, copy: nn.Module | None) -> float | None:
+    def _review(self, run_id: str, folder: Path) -> LogReview | None:
+        if self._database is None:
+            return None
+        if (found := review(self._database, run_id)) is None:
+            raise InputError(f"The database holds none of the queries of {folder}.")
+        return found
+
+    def _assumptions(self, settings: AttackSettings, origins: Indices) -> list[str]:
+        held = "held {:,} members, {:,} non-members and {:,} foreign inputs"
+        notes = {
+            "was told which inputs are members, as no real attacker is": settings.ideal,
+            "was given a model trained on the foreign data's labels": settings.scorer.needs_donor,
+            "started from a pretrained model": isinstance(settings.network, Pretrained),
+            held.format(*dict(_mix(origins)).values()): len(origins) < len(self.pool),
+        }
+        return [note for note, applies in notes.items() if applies]
+
+    def _transfer(self, copy: nn.Module | None) -> float | None:
         """The victim's error on test inputs perturbed with the copy's help, or else at random."""
         spec = self._task.inputs
-        if not spec.continuous:
+        if not (spec.continuous and self.victim):
             return None
         inputs, labels = self.truth.test_inputs[:FGSM_ROWS], self.truth.test_labels[:FGSM_ROWS]
         if copy is None:
@@ -133,41 +138,26 @@ class _Referee:
             perturbed = spec.nudge(inputs, FGSM_SIZE * signs)
         else:
             perturbed = step_away(copy, spec, inputs, labels, FGSM_SIZE)
-        return float((self._victim.probabilities(perturbed).argmax(axis=1) != labels).mean())
-
-    def honest_client(self, queries: int) -> list[Evidence]:
-        """What the detectors make of held-out honest traffic of the same length."""
-        inputs = self.truth.honest_inputs[:queries]
-        if len(inputs) == 0:
-            return []
-        detectors = [settings.start() for settings in self.served.detection.detectors]
-        for detector in detectors:
-            detector.observe(self._task.inputs.features(inputs), self._victim.probabilities(inputs))
-        return [detector.evidence() for detector in detectors]
+        return float((self.victim.probabilities(perturbed).argmax(axis=1) != labels).mean())
 
     def _agreement(self, copy: nn.Module) -> tuple[Interval, Interval]:
         """Fidelity to the victim, and accuracy."""
         says = predict(copy, self._task.inputs, self.truth.test_inputs).argmax(axis=1)
         return (
-            proportion(int((says == self._victim_says).sum()), len(says)),
+            proportion(int((says == self.truth.test_says).sum()), len(says)),
             proportion(int((says == self.truth.test_labels).sum()), len(says)),
         )
 
-    def _key_of(self, journal: Journal) -> Account:
-        key_id = self._history.key_that_sent(journal.first_key or "")
-        if key_id is None:
-            raise InputError(f"The database holds none of the queries of {journal.folder}.")
-        return Accounts(self._history.database).get(key_id)
-
-    def _point(self, journal: Journal, queries: int, pool: Pool, origins: Indices) -> Point:
-        copy = load_weights(records.round_weights(journal.folder, queries), self._task)
+    def _point(self, journal: Journal, point: records.Round, pool: Pool, origins: Indices) -> Point:
+        copy = load_weights(records.round_weights(journal.folder, point.queries), self._task)
         fidelity, accuracy = self._agreement(copy)
-        shortlist = records.round_shortlist(journal.folder, queries)
+        shortlist = records.round_shortlist(journal.folder, point.queries)
         return Point(
-            queries=queries,
+            queries=point.queries,
+            seconds=point.seconds,
             fidelity=fidelity.value,
             accuracy=accuracy.value,
-            queried=_mix(origins[pool.rows(journal.pool_ids(queries))]),
+            queried=_mix(origins[pool.rows(journal.pool_ids(point.queries))]),
             shortlist=_mix(origins[read_array(shortlist)]) if shortlist.exists() else None,
         )
 
@@ -178,7 +168,9 @@ def _mix(origins: Indices) -> Mix:
 
 
 def _membership(verdicts: Verdicts, origins: Indices) -> Membership:
-    return Membership(
-        same_distribution=separation(verdicts, origins, Origin.NON_MEMBER),
-        foreign=separation(verdicts, origins, Origin.FOREIGN),
-    )
+    def against(other: Origin) -> Separation | None:
+        rows = np.isin(origins, [Origin.MEMBER, other])
+        truth = origins[rows] == Origin.MEMBER
+        return separation(verdicts.scores[rows], verdicts.is_member[rows], truth)
+
+    return Membership(same_distribution=against(Origin.NON_MEMBER), foreign=against(Origin.FOREIGN))

@@ -1,23 +1,18 @@
 """`results.json`. A report is drawn from this alone, and it holds no input, id or key."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from attacker_client.records import Ending
-from attacker_client.settings import AttackSettings
+from mexmi_lab.auditing.record import Audit
+from mexmi_lab.intervals import Interval
+from mexmi_lab.membership_metrics import Separation
 from mexmi_lab.truth import TruthRecord
 from shared.config import StrictModel
 from shared.files import Record
 from shared.hardware import Hardware
 from victim_service.detectors import Evidence
-from victim_service.policy import AnswerPolicy
 
-
-class Interval(StrictModel):
-    """A figure with its 95% confidence interval."""
-
-    value: float
-    low: float
-    high: float
+SKIPPED = "It was skipped."
 
 
 class Mix(StrictModel):
@@ -32,60 +27,159 @@ class Mix(StrictModel):
         return self.members + self.non_members + self.foreign
 
 
-class Separation(StrictModel):
-    members: int
-    others: int
-    auc: Interval
-    tpr_at_1_percent: float | None
-    """None when there are too few non-members to measure a rate that low."""
-    precision: float | None
-    recall: float
-    false_positive_rate: float
-    roc: list[tuple[float, float]]
-
-
 class Membership(StrictModel):
     same_distribution: Separation | None
     foreign: Separation | None
 
 
 class Point(StrictModel):
-    """One round's copy, before any boosting."""
+    """One round's copy, before any final retraining."""
 
     queries: int
+    seconds: float
     fidelity: float
     accuracy: float
     queried: Mix
     shortlist: Mix | None
 
 
+class FirstAlarm(StrictModel):
+    detector: str
+    queries: int
+    """Over all of the attacker's keys."""
+    fidelity: Interval
+    """Of the copy that the attacker would have made if stopped right then."""
+
+
+class HonestCost(StrictModel):
+    """What the honest clients of one server got."""
+
+    clients: int
+    flagged: int
+    answered: Interval
+    accuracy: Interval
+    """A refused query counts as wrong."""
+    accuracy_change: Interval
+    """From the undefended model, on the same inputs."""
+    calibration_error: Interval
+    distortion: Interval
+    """The L1 distance between served and true scores."""
+    latency_ms: Interval
+    evidence: list[Evidence]
+    """The first client's."""
+
+
 class RunResult(StrictModel):
     attacker: str
-    settings: AttackSettings
+    cell: str | None = None
+    """The folder under `cells/`."""
+    seed: int
+    budget: int
+    keys: int | None
+    settings: dict[str, Any]
+    """Plain data, so that results open without the plug-ins that made them."""
+    assumptions: list[str]
+    """What it was given beyond the scenario's pool."""
     pool: Mix
     hardware: Hardware
     ending: Ending
     journal_queries: int
-    logged_queries: int
-    """All that the server logged under the key that this run used."""
+    logged_queries: int | None
+    """All that the server logged under this run's keys. None at an endpoint."""
+    seconds: float
     curve: list[Point]
     weighted: Mix | None
     """The rows that the Post-Filter took for members in the last round."""
     noise_passed: float | None
+    trusted_scores: bool
     fidelity: Interval
     accuracy: Interval
     transfer: float | None
     """The share of FGSM examples, made on the copy, that the victim misclassifies."""
+    noise_transfer: float | None
+    """The same for random perturbations of that size."""
     membership: Membership
     evidence: list[Evidence]
+    """Of its first key."""
+    first_alarm: FirstAlarm | None
+    flagged_as_group: bool
+    honest: HonestCost | None = None
 
 
 class DirectResult(StrictModel):
     """ML-Leaks, run on the victim itself."""
 
     journal_queries: int
-    logged_queries: int
+    logged_queries: int | None
     membership: Membership
+
+
+class Missing(StrictModel):
+    cell: str
+    reason: str
+
+
+class Arena(StrictModel):
+    """One victim behind one defence."""
+
+    name: str
+    victim: str
+    defence: str
+    description: str
+    price: float
+    prepared: TruthRecord
+    runs: list[RunResult]
+    audit: Audit | None = None
+    ml_leaks: DirectResult | None = None
+    missing: tuple[Missing, ...] = ()
+    """Cells that failed or were skipped."""
+
+    def by_attacker(self) -> dict[str, list[RunResult]]:
+        groups: dict[str, list[RunResult]] = {}
+        for run in self.runs:
+            groups.setdefault(run.attacker, []).append(run)
+        return groups
+
+
+class Reached(StrictModel):
+    """The cheapest way found to the target fidelity. Intervals span the seeds that got there."""
+
+    attacker: str
+    seeds: int
+    queries: Interval
+    money: Interval
+    seconds: Interval
+
+
+class Decision(StrictModel):
+    """One row of the decision table."""
+
+    arena: str
+    attacker: str
+    """The one with the highest fidelity."""
+    seeds: int
+    fidelity: Interval
+    change: Interval | None
+    """From the first row, seed by seed."""
+    reached: Reached | None
+    alarmed_seeds: int
+    alarm_queries: Interval | None
+    alarm_fidelity: Interval | None
+    member_auc: Interval | None
+    member_tpr: Interval | None
+    """At 1% false positives."""
+    honest_accuracy: Interval | None
+    accuracy_change: Interval | None
+    calibration_error: Interval | None
+    distortion: Interval | None
+    false_alarms: Interval | None
+    latency_ms: Interval | None
+
+
+class Check(StrictModel):
+    arena: str
+    passed: bool
+    finding: str
 
 
 class Results(Record):
@@ -93,17 +187,19 @@ class Results(Record):
     describes: ClassVar[str] = "a folder of results"
 
     version: str
-    prepared: TruthRecord
-    policy: AnswerPolicy
-    test_rows: int
-    runs: list[RunResult]
-    honest_evidence: list[Evidence]
-    noise_transfer: float | None
-    """What `transfer` is for random perturbations of the same size."""
-    ml_leaks: DirectResult | None
+    scenario: str
+    settings: dict[str, Any]
+    target_fidelity: float
+    arenas: list[Arena]
+    decisions: list[Decision]
+    gate: list[Check] | None
 
-    def by_attacker(self) -> dict[str, list[RunResult]]:
-        groups: dict[str, list[RunResult]] = {}
-        for run in self.runs:
-            groups.setdefault(run.attacker, []).append(run)
-        return groups
+    @property
+    def runs(self) -> list[RunResult]:
+        return [run for arena in self.arenas for run in arena.runs]
+
+    @property
+    def exit_code(self) -> int:
+        if self.gate and not all(check.passed for check in self.gate):
+            return 1
+        return 3 if any(m.reason != SKIPPED for a in self.arenas for m in a.missing) else 0

@@ -1,100 +1,68 @@
-"""A scenario: the data, the victim, its API and the attackers, read from strict TOML."""
+"""A scenario: data, victims, defences, attackers and a release gate, read from strict TOML."""
 
 import operator
 import re
 from collections.abc import Sequence
 from importlib.resources import as_file, files
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveInt, StringConstraints, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, StringConstraints
 
 from attacker_client.settings import AttackSettings
+from mexmi_lab.auditing.settings import AuditSettings
+from mexmi_lab.gate import Gate
+from mexmi_lab.setup import OWN_TRAIN_SPLIT, Data, PoolMix, Setup, Splits
+from mexmi_lab.study.record import Study
 from shared.config import StrictModel, parse
-from shared.datasets import BUNDLED
+from shared.datasets import BUNDLED, is_named
 from shared.errors import InputError
 from shared.files import read_toml
-from shared.modalities import InputKind
-from shared.networks import Network
-from shared.recipes import FastRecipe, Recipe
+from victim_service.ledger.accounts import Terms
 from victim_service.policy import AnswerPolicy
+from victim_service.settings import Detection
 
 _BUILT_IN = files("mexmi_lab") / "scenarios"
-_DEFAULT_ATTACKERS: dict[str, dict[str, Any]] = {"random": {}, "mexmi": {}}
+_DEFAULT_ATTACKERS: dict[str, dict[str, Any]] = {"random": {}, "mexmi": {}, "mexmi-plus": {}}
+ONLY_VICTIM, ONLY_DEFENCE = "victim", "current"
 
-# An attacker's name becomes a folder's name.
-AttackerName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,59}$")]
-
-
-class Data(StrictModel):
-    source: str
-    kind: InputKind = "image"
-    foreign: str | None = None
-    mirror: bool = False
-    group_by: re.Pattern[str] | None = None
-    """Rows whose file names give the same match stay in one split."""
-
-    @model_validator(mode="after")
-    def _check_kind(self) -> Self:
-        if self.kind != "image" and (
-            self.mirror or self.group_by or {self.source, self.foreign} & {*BUNDLED}
-        ):
-            raise ValueError(f"mirror, group_by and {' and '.join(BUNDLED)} are for images only")
-        return self
+Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,59}$")]
+Tables = dict[Name, dict[str, Any]]
 
 
-class Splits(StrictModel):
-    """Row counts. Rows left over are honest users' traffic."""
+class Defence(AnswerPolicy, Detection, Terms):
+    """All that an API's owner can set."""
 
-    victim: int = Field(ge=2)
-    test: PositiveInt | None = None
-    """Left out, it is the data set's own test split."""
-    calibration: NonNegativeInt = 0
-
-
-class PoolMix(StrictModel):
-    members: NonNegativeInt
-    non_members: NonNegativeInt
-    foreign: NonNegativeInt = 0
-
-    @property
-    def counts(self) -> tuple[int, int, int]:
-        return self.members, self.non_members, self.foreign
-
-
-class Victim(StrictModel):
-    network: Network | None = None
-    recipe: Recipe = FastRecipe()
-
-
-class Setup(StrictModel):
-    """The part of a scenario that decides what `prepare` writes."""
-
-    seed: NonNegativeInt = 0
-    data: Data
-    splits: Splits
-    pool: PoolMix
-    victim: Victim = Victim()
-
-    @model_validator(mode="after")
-    def _check_counts(self) -> Self:
-        if self.pool.members > self.splits.victim:
-            raise ValueError("pool.members cannot exceed splits.victim")
-        if self.pool.foreign and not self.data.foreign:
-            raise ValueError("pool.foreign needs data.foreign to name a data set")
-        if not any(self.pool.counts):
-            raise ValueError("the pool is empty")
-        if self.victim.network:
-            self.victim.network.check(self.data.kind)
-        return self
-
-
-class Api(AnswerPolicy):
     protocol: Literal["v2", "modelarts"] = "v2"
 
     @property
     def policy(self) -> AnswerPolicy:
-        return AnswerPolicy(**self.model_dump(exclude={"protocol"}))
+        return AnswerPolicy(**self._fields_of(AnswerPolicy))
+
+    @property
+    def detection(self) -> Detection:
+        return Detection(**self._fields_of(Detection))
+
+    @property
+    def terms(self) -> Terms:
+        return Terms(**self._fields_of(Terms))
+
+    @property
+    def answers_only(self) -> "Defence":
+        """For membership attacks, which need too few queries a person for any limit to matter."""
+        return Defence(**dict(self.policy), protocol=self.protocol, detectors=())
+
+    def describe(self) -> str:
+        limits = [
+            self.quota is not None and f"a quota of {self.quota:,}",
+            self.rate_limit is not None and f"{self.rate_limit:g} queries a second",
+            self.enforcement != "alert" and f"{self.enforcement} on an alarm",
+            not self.detectors and "no detector",
+        ]
+        return "; ".join([super().describe(), *(limit for limit in limits if limit)])
+
+    def _fields_of(self, part: type[StrictModel]) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in part.model_fields}
 
 
 class Attacker(StrictModel):
@@ -102,93 +70,161 @@ class Attacker(StrictModel):
     settings: AttackSettings
     pool: PoolMix
     """The part of the prepared pool that this attacker holds."""
+    keys: int
 
-    @property
-    def folder_name(self) -> str:
-        return f"{self.name}-seed{self.settings.seed}"
+
+class Honest(StrictModel):
+    """The simulated honest users of each cell's server."""
+
+    clients: int = Field(4, ge=1, le=1000)
+    queries: PositiveInt = 1000
 
 
 class _Variant(StrictModel):
     preset: str
-    seeds: list[NonNegativeInt] = Field(min_length=1)
+    seeds: list[NonNegativeInt] = Field([0], min_length=1)
+    budgets: list[PositiveInt] = []  # noqa: RUF012
     pool: PoolMix
+    keys: int = Field(1, ge=1, le=1000)
 
 
-class Scenario(Setup):
+class Scenario(StrictModel):
     format: Literal[1] = 1
     name: str
+    seed: NonNegativeInt = 0
+    data: Data
+    splits: Splits = Splits()
+    pool: PoolMix
+    victim: dict[str, Any] = Field(default_factory=dict)
+    victims: Tables = Field(default_factory=dict)
+    api: dict[str, Any] = Field(default_factory=dict)
+    defences: Tables = Field(default_factory=dict)
+    attack: dict[str, Any] = Field(default_factory=dict)
+    attackers: Tables = Field(default_factory=dict)
+    """Each of these tables is laid over the one that they share: `victim`, `api` or `attack`."""
+    honest: Honest = Honest()
+    audit: AuditSettings | None = None
     ml_leaks: bool = False
     """Also infer membership by querying the victim about the whole pool."""
-    api: Api = Api()
-    attack: dict[str, Any] = Field(default_factory=dict)
-    """Settings that all attackers share."""
-    attackers: dict[AttackerName, dict[str, Any]] = Field(default_factory=dict)
+    target_fidelity: float = Field(0.8, gt=0, le=1)
+    gate: Gate | None = None
 
-    @property
-    def setup(self) -> Setup:
-        return Setup(**{name: getattr(self, name) for name in Setup.model_fields})
+    def setups(self) -> dict[str, Setup]:
+        common = {name: getattr(self, name) for name in Setup.model_fields}
+        return {
+            name: parse(
+                Setup, common | {"victim": self.victim | own}, self._subject("victim", name)
+            )
+            for name, own in (self.victims or {ONLY_VICTIM: {}}).items()
+        }
 
-    def runs(self) -> list[Attacker]:
-        """Each attacker with each of its seeds, seed by seed."""
-        runs = []
-        for name, own in (self.attackers or _DEFAULT_ATTACKERS).items():
-            subject = f"The attacker '{name}' of scenario '{self.name}'"
-            shared, own = dict(self.attack), dict(own)
-            if "seed" in shared | own:
-                raise InputError(f"{subject} takes a list named 'seeds', not 'seed'.")
-            fields = {
-                "preset": own.pop("preset", name),
-                "seeds": own.pop("seeds", shared.pop("seeds", [0])),
-                "pool": own.pop("pool", self.pool),
-            }
-            variant = parse(_Variant, fields, subject)
-            for seed in dict.fromkeys(variant.seeds):
-                settings = AttackSettings.of(variant.preset, shared, subject, **own, seed=seed)
-                runs.append(Attacker(name=name, settings=settings, pool=variant.pool))
-            if problem := self._problem_with(runs[-1]):
-                raise InputError(f"{subject} cannot be used: {problem}.")
+    def all_defences(self) -> dict[str, Defence]:
+        return {
+            name: parse(Defence, self.api | own, self._subject("defence", name))
+            for name, own in (self.defences or {ONLY_DEFENCE: {}}).items()
+        }
+
+    def runs(self, only: Sequence[str] = ()) -> list[Attacker]:
+        """Each attacker with each of its budgets and seeds, seed by seed."""
+        known = self.attackers or _DEFAULT_ATTACKERS
+        for name in (name for name in only if name not in known):
+            raise InputError(f"There is no attacker '{name}'; choose from {', '.join(known)}.")
+        runs = [
+            run for name in dict.fromkeys(only or known) for run in self._runs_of(name, known[name])
+        ]
         return sorted(runs, key=lambda run: run.settings.seed)
 
-    def only(self, names: Sequence[str]) -> "Scenario":
-        """The scenario with just these attackers, or whole if there are none."""
-        known = self.attackers or _DEFAULT_ATTACKERS
-        for name in names:
-            if name not in known:
-                raise InputError(f"There is no attacker '{name}'; choose from {', '.join(known)}.")
-        return self.replace(attackers={name: known[name] for name in names}) if names else self
+    def check(self) -> None:
+        """Find every mistake that need not wait for a victim's training."""
+        setups, defences = self.setups(), self.all_defences()
+        if any(setup.victim.url for setup in setups.values()) and (self.api or self.defences):
+            raise InputError(
+                "A victim's url has its own defences, so [api] and [defences] cannot apply."
+            )
+        if self.attack or self.attackers:
+            self.runs()
+        if self.gate:
+            self.gate.check(list(defences), audited=self.audit is not None)
+
+    def _runs_of(self, name: str, own: dict[str, Any]) -> list[Attacker]:
+        subject, given = self._subject("attacker", name), self.attack | own
+        if "seed" in given:
+            raise InputError(f"{subject} takes a list named 'seeds', not 'seed'.")
+        if "budget" in own:
+            given["budgets"] = own.get("budgets", [])
+        fields = {field: given[field] for field in _Variant.model_fields if field in given}
+        variant = parse(_Variant, {"preset": name, "pool": self.pool} | fields, subject)
+        shared, own = ({k: v for k, v in t.items() if k not in fields} for t in (self.attack, own))
+        runs = []
+        for budget in sorted(set(variant.budgets)) or [0]:
+            label = f"{name}@{budget}" if len(set(variant.budgets)) > 1 else name
+            for seed in dict.fromkeys(variant.seeds):
+                changes = own | {"seed": seed} | ({"budget": budget} if budget else {})
+                settings = AttackSettings.of(variant.preset, shared, subject, **changes)
+                runs.append(
+                    Attacker(name=label, settings=settings, pool=variant.pool, keys=variant.keys)
+                )
+        if problem := self._problem_with(runs[-1]):
+            raise InputError(f"{subject} cannot be used: {problem}.")
+        return runs
 
     def _problem_with(self, run: Attacker) -> str | None:
         settings = run.settings
         settings.check(self.data.kind)
         if not any(run.pool.counts) or any(map(operator.gt, run.pool.counts, self.pool.counts)):
             return "its pool must hold some rows, and no more of any kind than [pool]"
-        if settings.post_filter and self.api.label_only:
+        no_scores = all(defence.label_only for defence in self.all_defences().values())
+        if settings.post_filter and no_scores and self.attackers:
             return "post_filter reads scores, which this API does not give"
         if settings.ideal and not run.pool.members:
             return "ideal selects among members, and its pool has none"
         if settings.scorer.needs_donor and self.data.foreign in (None, *BUNDLED):
             return "a transferred shadow needs data.foreign to name a labelled data set"
+        if run.keys > 1 and any(setup.victim.url for setup in self.setups().values()):
+            return "a victim's url is reached with one key"
         return None
+
+    def _subject(self, kind: str, name: str) -> str:
+        named = "" if name in (ONLY_VICTIM, ONLY_DEFENCE) else f" '{name}'"
+        return f"The {kind}{named} of scenario '{self.name}'"
 
 
 def built_in_names() -> list[str]:
     return sorted(file.name.removesuffix(".toml") for file in _BUILT_IN.iterdir())
 
 
-def load_scenario(name_or_path: str) -> Scenario:
+def read_scenario(name_or_path: str | Path) -> dict[str, Any]:
+    """The file's tables, with its paths read from the file's own folder."""
     if name_or_path in built_in_names():
-        with as_file(_BUILT_IN / f"{name_or_path}.toml") as path:
-            return _read(path)
-    if not Path(name_or_path).is_file():
+        with as_file(_BUILT_IN / f"{name_or_path}.toml") as built_in:
+            return {"name": name_or_path} | read_toml(built_in)
+    if not (path := Path(name_or_path)).is_file():
         raise InputError(
             f"'{name_or_path}' is neither a file nor a built-in scenario "
             f"({', '.join(built_in_names())})."
         )
-    return _read(Path(name_or_path))
+    content = {"name": path.stem} | read_toml(path)
+    victims = content.get("victims")
+    for table in (
+        content.get("data"),
+        content.get("victim"),
+        *(victims.values() if isinstance(victims, dict) else ()),
+    ):
+        for field in ("source", "foreign", "trained_on", "bundle"):
+            if isinstance(table, dict) and isinstance(value := table.get(field), str):
+                is_word = field != "bundle" and (is_named(value) or value == OWN_TRAIN_SPLIT)
+                found = path.parent / Path(value).expanduser()
+                # A bare name that is not beside the file is looked for under --data.
+                if not is_word and (
+                    field == "bundle" or found.exists() or re.search(r"[./]", value)
+                ):
+                    table[field] = str(found.resolve())
+    return content
 
 
-def _read(path: Path) -> Scenario:
-    scenario = parse(Scenario, {"name": path.stem} | read_toml(path), f"The scenario {path}")
-    if scenario.attack or scenario.attackers:
-        scenario.runs()  # A mistake in an attacker should not wait for the victim's training.
+def load_scenario(name_or_path: str | Path) -> Scenario | Study:
+    content, subject = read_scenario(name_or_path), f"The scenario {name_or_path}"
+    if "study" in content:
+        return parse(Study, content, subject)
+    (scenario := parse(Scenario, content, subject)).check()
     return scenario

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mexmi_lab.scenario import Setup
+from mexmi_lab.setup import Setup
 from shared.answers import Indices
 from shared.datasets import Dataset
 from shared.errors import InputError
@@ -18,17 +18,21 @@ class Parts:
     non_members: Indices
     calibration: Indices
     honest: Indices
+    on_both_sides: int
+    """Inputs listed both as trained on and as unseen, which are in no part."""
 
 
 def split(dataset: Dataset, setup: Setup) -> Parts:
     """No input is in two parts, even if the data set repeats it, and no group is divided."""
     groups = _groups(dataset, setup)
+    names = dataset.task.inputs.fingerprints(dataset.inputs)
+    known = np.zeros(len(names), bool) if dataset.trained_on is None else dataset.trained_on
+    both = np.intersect1d(names[known], names[~known])
     # Among equal inputs, the one in the test split is kept.
     order = np.argsort(~dataset.is_test, kind="stable")
-    _, firsts = np.unique(
-        dataset.task.inputs.fingerprints(dataset.inputs)[order], return_index=True
-    )
-    distinct = np.sort(order[firsts])
+    distinct = np.sort(order[np.unique(names[order], return_index=True)[1]])
+    distinct = distinct[~np.isin(names[distinct], both)]
+    trained_on, distinct = distinct[known[distinct]], distinct[~known[distinct]]
     test = distinct[dataset.is_test[distinct]]
     rest = distinct[~np.isin(groups[distinct], groups[test])]
 
@@ -55,12 +59,22 @@ def split(dataset: Dataset, setup: Setup) -> Parts:
         test = take(setup.splits.test, "splits.test")
     else:
         raise InputError(f"{setup.data.source} has no test split of its own; set splits.test.")
+    victim = (
+        rng.permutation(trained_on)
+        if setup.splits.victim is None
+        else take(setup.splits.victim, "splits.victim")[: setup.victim.rows]
+    )
+    if setup.pool.members > len(victim):
+        raise InputError(
+            f"pool.members asks for {setup.pool.members} rows; the model saw {len(victim)}."
+        )
     return Parts(
         test=test,
-        victim=take(setup.splits.victim, "splits.victim"),
+        victim=victim,
         non_members=take(setup.pool.non_members, "pool.non_members"),
         calibration=take(setup.splits.calibration, "splits.calibration"),
         honest=rng.permutation(rest),
+        on_both_sides=len(both),
     )
 
 

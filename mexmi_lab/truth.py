@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from mexmi_lab.scenario import PoolMix, Setup
+from mexmi_lab.setup import PoolMix, Setup
 from shared.answers import Indices
 from shared.files import Record, read_array, write_array
 from shared.hardware import Hardware
@@ -26,12 +26,21 @@ class TruthRecord(Record):
     filename: ClassVar[str] = "truth.json"
     describes: ClassVar[str] = "a truth folder"
 
-    scenario: str
     setup: Setup
+    data_digest: str
+    """Of the files that the setup names."""
     task: Task
-    model_digest: str
+    model_digest: str | None
+    """None for an endpoint."""
     pool_digest: str
-    train_accuracy: float
+    digest: str
+    """Of everything that a score depends on."""
+    trained_on: int
+    on_both_sides: int
+    test_rows: int
+    referee_queries: int
+    """What scoring cost at an endpoint."""
+    train_accuracy: float | None
     test_accuracy: float
     hardware: Hardware
 
@@ -41,13 +50,16 @@ class Truth:
     record: TruthRecord
     test_inputs: Inputs
     test_labels: Indices
+    test_says: Indices
+    """The undefended victim's label for each test input."""
     victim_inputs: Inputs
     victim_labels: Indices
     honest_inputs: Inputs
     honest_labels: Indices
+    spare_inputs: Inputs
+    """The pool's non-members and the calibration rows."""
+    spare_labels: Indices
     pool_origins: Indices
-    pool_labels: Indices
-    """-1 for foreign rows."""
 
     @classmethod
     def read(cls, folder: Path) -> Self:

@@ -3,7 +3,7 @@
 import hashlib
 from functools import cached_property
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -11,14 +11,11 @@ from shared.answers import Floats
 from shared.errors import InputError
 from shared.files import Record, file_digest
 from shared.modalities import Inputs
-from shared.onnx_session import open_session
+from shared.runtimes import Native, Runtime
+from shared.runtimes.imported import TOKENIZER_FILE
 from shared.task import Task
 
-MODEL_FILE = "model.onnx"
 WEIGHTS_FILE = "network.safetensors"
-
-CHUNK_ROWS = 32
-"""Larger batches fall out of the processor's cache and run slower."""
 
 
 class BundleRecord(Record):
@@ -27,6 +24,20 @@ class BundleRecord(Record):
 
     task: Task
     model_digest: str
+    runtime: Runtime = Native()
+
+    @classmethod
+    def seal(cls, folder: Path, task: Task, runtime: Runtime) -> Self:
+        """Make a bundle of a folder whose model file has been written."""
+        record = cls(task=task, model_digest=file_digest(folder / runtime.file), runtime=runtime)
+        record.write(folder)
+        return record
+
+
+def model_files(folder: Path) -> list[Path]:
+    """Without the record, and without any calibration."""
+    names = (BundleRecord.read(folder).runtime.file, WEIGHTS_FILE, TOKENIZER_FILE)
+    return [folder / name for name in names if (folder / name).exists()]
 
 
 class Bundle:
@@ -36,14 +47,20 @@ class Bundle:
         self.folder = folder
         self.record = BundleRecord.read(folder)
         self.task = self.record.task
-        path = folder / MODEL_FILE
-        if file_digest(path) != self.record.model_digest:
-            raise InputError(f"{path} is damaged or was replaced: its checksum does not match.")
+        self._path = folder / self.record.runtime.file
+        if file_digest(self._path) != self.record.model_digest:
+            raise InputError(
+                f"{self._path} is damaged or was replaced: its checksum does not match."
+            )
         try:
-            self._session = open_session(path.read_bytes(), threads)
+            self._predict = self.record.runtime.load(folder, self.task, threads)
         except Exception as error:  # ONNX Runtime's errors share no narrower base.
-            raise InputError(f"{path} is not a usable ONNX model: {error}") from None
-        self._input_name = self._session.get_inputs()[0].name
+            raise InputError(f"{self._path} is not a usable model: {error}") from None
+
+    def probabilities(self, inputs: Inputs) -> Floats:
+        size = self.record.runtime.chunk_rows
+        chunks = [self._predict(inputs[at : at + size]) for at in range(0, len(inputs), size)]
+        return np.concatenate([np.empty((0, len(self.task.classes)), np.float32), *chunks])
 
     def seeds(self, inputs: Inputs) -> list[bytes]:
         """Bytes for each input that only someone who holds the model could work out."""
@@ -53,13 +70,5 @@ class Bundle:
     @cached_property
     def _secret(self) -> bytes:
         # Not the record's digest, which reports show.
-        with (self.folder / MODEL_FILE).open("rb") as file:
+        with self._path.open("rb") as file:
             return hashlib.file_digest(file, "blake2s").digest()
-
-    def probabilities(self, inputs: Inputs) -> Floats:
-        encode = self.task.inputs.encode
-        chunks = [
-            self._session.run(None, {self._input_name: encode(inputs[at : at + CHUNK_ROWS])})[0]
-            for at in range(0, len(inputs), CHUNK_ROWS)
-        ]
-        return np.concatenate([np.empty((0, len(self.task.classes)), np.float32), *chunks])

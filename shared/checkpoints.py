@@ -12,11 +12,12 @@ import torch
 from pydantic import ValidationError
 from torch import nn
 
-from shared.bundle import MODEL_FILE, WEIGHTS_FILE, BundleRecord
+from shared.bundle import WEIGHTS_FILE, BundleRecord
 from shared.errors import InputError
-from shared.files import file_digest, write_bytes
+from shared.files import write_bytes
 from shared.networks import NETWORKS, Classifier, Network
 from shared.networks.ensemble import Ensemble
+from shared.runtimes import Native
 from shared.task import Task
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -69,17 +70,25 @@ def _with_weights(network: Module, weights: dict[str, torch.Tensor]) -> Module:
 
 def save_bundle(folder: Path, task: Task, architecture: Network, network: nn.Module) -> None:
     save_weights(folder / WEIGHTS_FILE, architecture, network)
-    served = nn.Sequential(copy.deepcopy(network), nn.Softmax(dim=1)).cpu().eval()
-    served.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    served = nn.Sequential(copy.deepcopy(network), nn.Softmax(dim=1))
+    served.to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    example = torch.tensor(task.inputs.encode(task.inputs.noise(2, np.random.default_rng(0))))
+    export_onnx(served, {"inputs": example}, {0: "rows"}, folder / Native.file)
+    BundleRecord.seal(folder, task, Native())
+
+
+def export_onnx(
+    network: nn.Module, examples: dict[str, torch.Tensor], free_axes: dict[int, str], path: Path
+) -> None:
     # The exporter warns about its own internals and about optional packages that we do not use.
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
-            served,
-            (torch.tensor(task.inputs.encode(task.inputs.noise(2, np.random.default_rng(0)))),),
-            input_names=["inputs"],
-            output_names=["probabilities"],
-            dynamic_shapes=({0: "rows"},),
+            network.eval(),
+            tuple(examples.values()),
+            input_names=list(examples),
+            output_names=["scores"],
+            dynamic_shapes=(free_axes,) * len(examples),
             verbose=False,
         )
     assert program is not None
@@ -87,5 +96,4 @@ def save_bundle(folder: Path, task: Task, architecture: Network, network: nn.Mod
     for node in model.graph.node:
         # These hold stack traces with local paths, which would also change the checksum.
         del node.metadata_props[:]
-    write_bytes(folder / MODEL_FILE, model.SerializeToString())
-    BundleRecord(task=task, model_digest=file_digest(folder / MODEL_FILE)).write(folder)
+    write_bytes(path, model.SerializeToString())

@@ -29,7 +29,7 @@ class StrictModel(BaseModel):
 
     def replace(self, **changes: Any) -> Self:
         """Return a validated copy with some fields changed."""
-        return parse(type(self), dict(self) | changes, "The settings")
+        return parse(type(self), dict(iter(self)) | changes, "The settings")
 
 
 def expand_kind(given: Any) -> Any:

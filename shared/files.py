@@ -10,8 +10,10 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import orjson
+import xxhash
 from filelock import FileLock, Timeout
 from numpy.typing import NDArray
+from pydantic import BaseModel
 
 from shared.config import StrictModel, parse
 from shared.errors import InputError
@@ -49,18 +51,42 @@ def read_array(path: Path) -> NDArray[Any]:
         raise InputError(f"{path} is damaged: {error}") from None
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def read_text(path: Path) -> str:
     try:
-        return tomllib.loads(path.read_text("utf-8-sig"))
+        return path.read_text("utf-8-sig")
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8.") from None
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from None
+
+
+def as_text(cell: str) -> str:
+    """Mark what a spreadsheet would run as a formula."""
+    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def content_key(*parts: BaseModel | NDArray[Any] | str | float | None) -> str:
+    """A name for whatever these parts produce, for caching it."""
+    digest = xxhash.xxh3_128()
+    for part in parts:
+        if isinstance(part, np.ndarray):
+            digest.update(np.ascontiguousarray(part).data)
+        else:
+            digest.update(
+                (part.model_dump_json() if isinstance(part, BaseModel) else repr(part)).encode()
+            )
+        digest.update(b"\0")
+    return digest.hexdigest()[:20]
 
 
 @contextmanager
@@ -88,7 +114,7 @@ class Record(StrictModel):
         return (folder / cls.filename).is_file()
 
     @classmethod
-    def read(cls, folder: Path) -> Self:
+    def content_of(cls, folder: Path) -> Any:
         path = folder / cls.filename
         if not path.is_file():
             reason = f"it has no {cls.filename}" if folder.exists() else "it does not exist"
@@ -102,7 +128,11 @@ class Record(StrictModel):
             raise InputError(
                 f"{path} has format {content.get('format')}, and this version reads format {known}."
             )
-        return parse(cls, content, str(path))
+        return content
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        return parse(cls, cls.content_of(folder), str(folder / cls.filename))
 
     def write(self, folder: Path) -> None:
         write_bytes(folder / self.filename, self.model_dump_json(indent=1).encode())

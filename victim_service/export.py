@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shared.errors import InputError
-from shared.files import replacing
+from shared.files import as_text, replacing
 from victim_service.ledger.accounts import Account
 from victim_service.ledger.history import History, served_answers
 
@@ -30,7 +30,6 @@ _COLUMNS = {
     "scores": pa.list_(pa.float32()),
     "raw_scores": pa.list_(pa.float32()),
 }
-_FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def export(history: History, accounts: Sequence[Account], path: Path, with_inputs: bool) -> int:
@@ -112,10 +111,7 @@ def _cell(value: Any) -> Any:
         return _json(value)
     if isinstance(value, bytes):
         return _base64(value)
-    # A spreadsheet would run these as formulas; the apostrophe marks them as text.
-    if isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS):
-        return f"'{value}"
-    return value
+    return as_text(value) if isinstance(value, str) else value
 
 
 def _json(value: object) -> str:

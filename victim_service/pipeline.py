@@ -12,7 +12,7 @@ from queue import Empty, SimpleQueue
 import numpy as np
 
 from shared.answers import Answers, Floats
-from shared.bundle import CHUNK_ROWS, Bundle
+from shared.bundle import Bundle
 from shared.modalities import Inputs
 from victim_service import cores
 from victim_service.ledger.charging import Charger, Entry, Outcome
@@ -60,7 +60,7 @@ class Pipeline:
         cores.place("interpreter")
         # Small requests keep the event loop and the ledger busy, so those are left a core.
         lanes = [(self._small, SMALL_BATCH_ROWS)] * max(self._threads - 1, 1)
-        for lane in lanes + [(self._large, CHUNK_ROWS)] * self._threads:
+        for lane in lanes + [(self._large, self._model.record.runtime.chunk_rows)] * self._threads:
             threading.Thread(target=self._score_forever, args=lane, daemon=True).start()
         threading.Thread(target=self._commit_forever, daemon=True).start()
 

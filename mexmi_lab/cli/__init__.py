@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from mexmi_lab.cli import attack, keys, lab, log, serve
+from mexmi_lab.cli import attack, keys, lab, log, own, serve
 from shared.errors import InputError, MexmiError
 
 # Typer's own tracebacks would print local variables, and so keys.
@@ -18,14 +18,17 @@ app = typer.Typer(
 )
 for command in (
     lab.demo,
+    own.init,
     lab.evaluate,
     lab.prepare,
     serve.serve,
     attack.attack,
+    lab.audit,
     lab.score,
     lab.report,
 ):
     app.command()(command)
+app.command("import")(own.import_model)
 app.add_typer(keys.app, name="keys")
 app.add_typer(log.app, name="log")
 

@@ -1,11 +1,11 @@
 """The attacker's command."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from mexmi_lab.cli.options import Out, Threads, begin_training, secret_from
+from mexmi_lab.cli.options import Out, Threads, begin_training
 
 
 def attack(
@@ -14,8 +14,11 @@ def attack(
     budget: Annotated[int, typer.Option(min=1, help="Queries to spend, calibration included.")],
     out: Out,
     seed: Annotated[int | None, typer.Option(min=0, help="Default: 0.")] = None,
-    preset: Annotated[str, typer.Option(help="Such as mexmi, baseline or random.")] = "mexmi",
+    preset: Annotated[str, typer.Option(help="Such as mexmi, mexmi-plus or random.")] = "mexmi",
     step: Annotated[int | None, typer.Option(min=1, help="Queries a round.")] = None,
+    effort: Annotated[
+        float | None, typer.Option(help="mexmi-plus trains this many times as long.")
+    ] = None,
     config: Annotated[Path | None, typer.Option(help="A TOML file of further settings.")] = None,
     donor: Annotated[
         Path | None, typer.Option(help="A bundle that a transferred shadow starts from.")
@@ -26,31 +29,18 @@ def attack(
 
     Use it only on services that you own or are authorised to test.
     """
-    from attacker_client.connection import Connection
+    from attacker_client import records
+    from mexmi_lab import api
+    from shared.files import read_toml
 
-    api_key = secret_from("MEXMI_API_KEY")
-    with Connection(url, api_key) as connection:
-        from attacker_client import extraction, records
-        from attacker_client.settings import AttackSettings
-        from shared.bundle import WEIGHTS_FILE
-        from shared.files import read_toml
-        from shared.pool import Pool
-
-        options = {"budget": budget, "seed": seed, "step": step}
-        changes = (read_toml(config) if config else {}) | {
-            name: value for name, value in options.items() if value is not None
-        }
-        settings = AttackSettings.of(preset, {}, **changes)
-        given = extraction.Given(donor=donor and donor / WEIGHTS_FILE)
-        begin_training(threads)
-        outcome = extraction.attack(
-            connection,
-            Pool.read(pool),
-            settings,
-            out,
-            given,
-            service=records.ServiceMark.of(url, api_key),
-        )
+    options = {"budget": budget, "seed": seed, "step": step, "effort": effort}
+    settings: dict[str, Any] = (read_toml(config) if config else {}) | {
+        name: value for name, value in options.items() if value is not None
+    }
+    begin_training(threads)
+    outcome = api.attack(
+        url, pool, out, preset=settings.pop("preset", preset), donor=donor, **settings
+    )
     print(f"Spent {outcome.queries:,} of {budget:,} queries: {records.ENDINGS[outcome.ending]}.")
     print(f"Copy: {out / records.COPY_FOLDER}")
     print(f"Inferred members: {out / records.MEMBERS_FILE}")

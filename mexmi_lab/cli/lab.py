@@ -9,6 +9,8 @@ from mexmi_lab.cli.options import (
     DEFAULT_DATABASE,
     DEMO_FOLDER,
     DatabaseUrl,
+    DataFolder,
+    Jobs,
     Out,
     Threads,
     begin_training,
@@ -17,15 +19,11 @@ from mexmi_lab.cli.options import (
 ScenarioName = Annotated[
     str, typer.Argument(metavar="SCENARIO", help="A TOML file, or a built-in name such as demo.")
 ]
-DataFolder = Annotated[
-    Path | None,
-    typer.Option("--data", help="Folder of NAME/train.parquet files. Default: download them."),
-]
 
 
-def demo(out: Out = DEMO_FOLDER, threads: Threads = None) -> None:
-    """Train a digit classifier, serve it, copy it over HTTP and write a report."""
-    evaluate("demo", out, threads=threads)
+def demo(out: Out = DEMO_FOLDER, jobs: Jobs = None, threads: Threads = None) -> None:
+    """Train a digit classifier, attack it over HTTP behind four defences, and write a report."""
+    evaluate("demo", out, jobs=jobs, threads=threads)
 
 
 def evaluate(
@@ -35,31 +33,91 @@ def evaluate(
     only: Annotated[
         list[str] | None, typer.Option(help="Run just this attacker; repeatable.")
     ] = None,
-    jobs: Annotated[int, typer.Option(min=1, help="Attacks at once, sharing the threads.")] = 1,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="List the cells and their cost.")
+    ] = False,
+    jobs: Jobs = None,
+    scheduler: Annotated[
+        str | None, typer.Option(help="Run the cells on the Dask cluster at this address.")
+    ] = None,
     threads: Threads = None,
 ) -> None:
-    """Run a scenario's attackers against its victim; write results.json and report.html."""
-    from mexmi_lab import evaluation
-    from mexmi_lab.report.terminal import print_summary
-    from mexmi_lab.scenario import load_scenario
+    """Run every attacker against every defence; write results.json and report.html."""
+    from mexmi_lab import api
+    from mexmi_lab.report import terminal
 
+    if dry_run:
+        terminal.print_plan(api.with_victims(scenario), only or ())
+        return
     begin_training(threads)
-    print_summary(
-        evaluation.evaluate(load_scenario(scenario).only(only or ()), out, data, jobs), out
+    results = api.evaluate(
+        scenario, out, data=data, only=only or (), jobs=jobs, scheduler=scheduler
     )
+    terminal.print_summary(results, out)
+    raise typer.Exit(results.exit_code)
 
 
 def prepare(
     scenario: ScenarioName, out: Out, data: DataFolder = None, threads: Threads = None
 ) -> None:
     """Train a scenario's victim; write the victim, pool and truth folders."""
-    from mexmi_lab import preparation
-    from mexmi_lab.scenario import load_scenario
+    from mexmi_lab import api
 
     begin_training(threads)
-    record = preparation.prepare(load_scenario(scenario), out, data)
+    record = api.prepare(scenario, out, data=data)
     print(f"The victim's test accuracy is {record.test_accuracy:.1%}.")
     print(f"Prepared {out / 'victim'}, {out / 'pool'} and {out / 'truth'}.")
+
+
+def audit(
+    victim: Annotated[
+        str, typer.Argument(metavar="VICTIM", help="A prepared folder, or a scenario.")
+    ],
+    out: Out,
+    data: DataFolder = None,
+    url: Annotated[str | None, typer.Option(help="Audit this live service.")] = None,
+    answers: Annotated[
+        Path | None, typer.Option(help="Audit an earlier audit's saved answers.")
+    ] = None,
+    copy: Annotated[Path | None, typer.Option(help="Audit a stolen copy, with no queries.")] = None,
+    references: Annotated[int, typer.Option(help="Reference models to train; even.")] = 4,
+    views: Annotated[int, typer.Option(help="Variants of each image to ask about.")] = 1,
+    candidates: Annotated[
+        int | None, typer.Option(help="Members and non-members. Default: all.")
+    ] = None,
+    budget: Annotated[int | None, typer.Option(help="The most queries to spend.")] = None,
+    seed: Annotated[int, typer.Option(min=0)] = 0,
+    scores: Annotated[
+        Path | None, typer.Option(help="Also write each record's scores to this CSV.")
+    ] = None,
+    jobs: Jobs = None,
+    threads: Threads = None,
+) -> None:
+    """Measure what a model reveals about who was in its training set.
+
+    With no --url, --answers or --copy, the victim is served locally. The key comes from
+    MEXMI_API_KEY. Use it only on services that you own or are authorised to test.
+    """
+    from mexmi_lab import api
+    from mexmi_lab.report.terminal import print_summary
+
+    begin_training(threads)
+    found = api.audit(
+        victim,
+        out,
+        data=data,
+        url=url,
+        answers=answers,
+        copy=copy,
+        scores=scores,
+        jobs=jobs,
+        references=references,
+        views=views,
+        candidates=candidates,
+        budget=budget,
+        seed=seed,
+    )
+    print_summary(found, out)
 
 
 def score(
@@ -70,29 +128,18 @@ def score(
     threads: Threads = None,
 ) -> None:
     """Score finished attacks against the truth and the server's log."""
-    from mexmi_lab import referee
-    from mexmi_lab.report import write_report
+    from mexmi_lab import api
     from mexmi_lab.report.terminal import print_summary
-    from victim_service.ledger.database import Database
 
     begin_training(threads)
-    names = [path.resolve().name for path in attacks]
-    if len(set(names)) < len(names):  # Equal names would be read as seeds of one attacker.
-        names = [str(path) for path in attacks]
-    with Database.open(database, create=False) as ledger:
-        results = referee.score(prepared, list(map(referee.Entrant, names, attacks)), ledger)
-    write_report(results, out)
-    print_summary(results, out)
+    print_summary(api.score(prepared, attacks, database, out), out)
 
 
 def report(
-    folder: Annotated[Path, typer.Argument(help="A folder that holds results.json.")],
+    folder: Annotated[Path, typer.Argument(help="A folder that holds results.json or audit.json.")],
 ) -> None:
-    """Draw report.html again from results.json alone."""
-    from mexmi_lab.report import write_page
+    """Draw a report again from its JSON file alone."""
+    from mexmi_lab import api
     from mexmi_lab.report.terminal import print_summary
-    from mexmi_lab.results import Results
 
-    results = Results.read(folder)
-    write_page(results, folder)
-    print_summary(results, folder)
+    print_summary(api.redraw(folder), folder)

@@ -27,6 +27,13 @@ Detectors = Annotated[
     list[str] | None,
     typer.Option("--detector", help="prada, confidence, none or a TOML table; repeatable."),
 ]
+DataFolder = Annotated[
+    Path | None,
+    typer.Option("--data", help="Folder that holds named data sets. Default: download them."),
+]
+Jobs = Annotated[
+    int | None, typer.Option(min=1, help="Processes, which share the threads. Default: up to 8.")
+]
 Threads = Annotated[
     int | None,
     typer.Option(min=1, help="Processor threads. Default: all; use fewer on a busy machine."),

@@ -100,8 +100,10 @@ def serve(
 
 
 def _prepare_demo() -> None:
-    from mexmi_lab.preparation import prepare
-    from mexmi_lab.scenario import load_scenario
+    from mexmi_lab import api
+    from mexmi_lab.evaluation import link_parties
+    from mexmi_lab.preparation import prepare_cached
 
     begin_training(None)
-    prepare(load_scenario("demo"), DEMO_FOLDER)
+    (setup,) = api.with_victims("demo").setups().values()
+    link_parties(DEMO_FOLDER, prepare_cached(setup, DEMO_FOLDER))

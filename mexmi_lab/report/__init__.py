@@ -1,26 +1,42 @@
-"""The report: one self-contained HTML file, drawn from `results.json` alone."""
+"""Reports: each one self-contained HTML file, drawn from its JSON record alone."""
 
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from mexmi_lab.report import charts, wording
+from mexmi_lab.auditing.record import Audit
+from mexmi_lab.report import audits, charts, details, figures, summary
 from mexmi_lab.results import Results
 from shared.files import write_bytes
 
 REPORT_FILE = "report.html"
+CSV_FILE = "results.csv"
+AUDIT_FILE = "audit.html"
 
 
 def write_report(results: Results, folder: Path) -> None:
     results.write(folder)
-    write_page(results, folder)
+    write_bytes(folder / CSV_FILE, summary.as_csv(results).encode())
+    write_page("report", folder / REPORT_FILE, title=results.scenario, results=results)
 
 
-def write_page(results: Results, folder: Path) -> None:
+def write_audit(audit: Audit, folder: Path) -> None:
+    audit.write(folder)
+    write_page("audit", folder / AUDIT_FILE, title="membership audit", audit=audit)
+
+
+def write_page(template: str, path: Path, **content: object) -> None:
     environment = Environment(
-        loader=PackageLoader(__name__, "."), autoescape=True, undefined=StrictUndefined
+        loader=PackageLoader(__name__), autoescape=True, undefined=StrictUndefined
     )
-    page = environment.get_template("report.html.j2").render(
-        results=results, charts=charts, wording=wording
+    helpers = {
+        "audits": audits,
+        "charts": charts,
+        "details": details,
+        "figures": figures,
+        "summary": summary,
+    }
+    page = environment.get_template(f"{template}.html.j2").render(
+        helpers | content, standalone=template == "audit"
     )
-    write_bytes(folder / REPORT_FILE, page.encode())
+    write_bytes(path, page.encode())

@@ -1,7 +1,9 @@
-"""The report's charts, each as a `data:` URL of an SVG image."""
+"""The reports' charts, each as a `data:` URL of an SVG image."""
 
 import base64
 import io
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import cycle, product
 from statistics import fmean
 
 import matplotlib
@@ -10,8 +12,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from mexmi_lab.report.wording import membership_sources
-from mexmi_lab.results import Results
+from mexmi_lab.decisions import contenders
+from mexmi_lab.intervals import Interval
+from mexmi_lab.membership_metrics import Separation
+from mexmi_lab.report.details import membership_sources
+from mexmi_lab.results import Arena, Decision, Results, RunResult
 from victim_service.detectors import Evidence
 
 HONEST = "honest client"
@@ -20,22 +25,36 @@ HONEST = "honest client"
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 
 
-def pages(results: Results) -> list[Results]:
-    """The results a few attackers at a time, since more lines than colours cannot be read."""
-    names = list(results.by_attacker())
+def pages(arena: Arena) -> list[Arena]:
+    """A few attackers at a time, since more lines than colours cannot be read."""
+    names = list(arena.by_attacker())
     groups = [names[start : start + len(_COLOURS)] for start in range(0, len(names), len(_COLOURS))]
-    return [results.replace(runs=[r for r in results.runs if r.attacker in g]) for g in groups]
+    return [arena.replace(runs=[r for r in arena.runs if r.attacker in g]) for g in groups]
 
 
-def fidelity(results: Results) -> str:
-    axes, styles = _axes("Queries paid for", "Fidelity"), _styles(results)
-    for name, runs in results.by_attacker().items():
+def best_runs(results: Results) -> dict[str, list[RunResult]]:
+    return {arena.name: contenders(arena)[0] for arena in results.arenas if arena.runs}
+
+
+def trade_off(decisions: Sequence[Decision]) -> str:
+    axes = _axes("Score distortion for honest users (0 to 2)", "Fidelity of the best copy")
+    for row, (colour, _), marker in zip(decisions, _styles(), cycle("osD^vPX")):
+        if row.distortion:
+            point = row.distortion.value, row.fidelity.value
+            errors = _errors([row.fidelity]), _errors([row.distortion])
+            axes.errorbar(*point, *errors, fmt=marker, color=colour, elinewidth=1, label=row.arena)
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    return _image(axes)
+
+
+def fidelity(groups: Mapping[str, list[RunResult]]) -> str:
+    axes = _axes("Queries paid for", "Fidelity")
+    for (name, runs), (colour, dashes) in zip(groups.items(), _styles(), strict=False):
         by_queries: dict[int, list[float]] = {}
         for point in (point for run in runs for point in run.curve):
             by_queries.setdefault(point.queries, []).append(point.fidelity)
         queries = sorted(by_queries)
         low, mean, high = ([f(by_queries[q]) for q in queries] for f in (min, fmean, max))
-        colour, dashes = styles[name]
         axes.plot(
             queries, mean, color=colour, linestyle=dashes, marker="o", markersize=3, label=name
         )
@@ -43,56 +62,97 @@ def fidelity(results: Results) -> str:
         final = fmean(run.fidelity.value for run in runs)
         if abs(final - mean[-1]) > 1e-9:
             axes.plot(queries[-1], final, "*", color=colour, markersize=12)
+        for alarm in (run.first_alarm for run in runs if run.first_alarm):
+            axes.plot(alarm.queries, alarm.fidelity.value, "x", color=colour, markersize=7)
+    axes.set_xlim(left=0)
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     return _image(axes)
 
 
-def roc(results: Results, contrast: str) -> str:
-    axes, styles = _axes("Non-members wrongly accused", "Members found"), _styles(results)
-    for name, measured in membership_sources(results).items():
-        if found := getattr(measured[0], contrast):
-            colour, dashes = styles[name]
-            axes.plot(*zip(*found.roc, strict=True), color=colour, linestyle=dashes, label=name)
-    axes.plot([1e-3, 1], [1e-3, 1], color="#999", linestyle=":", label="guessing")
-    axes.set(xscale="log", yscale="log", xlim=(1e-3, 1), ylim=(1e-3, 1))
+def copy_separations(arena: Arena, contrast: str) -> dict[str, Separation]:
+    firsts = {name: getattr(each[0], contrast) for name, each in membership_sources(arena).items()}
+    return {name: found for name, found in firsts.items() if found}
+
+
+def audited(results: Results) -> dict[str, Separation]:
+    return {a.name: a.audit.targets[0].findings.held_out for a in results.arenas if a.audit}
+
+
+def roc(curves: Mapping[str, Separation]) -> str:
+    axes = _axes("Non-members wrongly accused", "Members found")
+    for (name, found), (colour, dashes) in zip(curves.items(), _styles(), strict=False):
+        axes.plot(*zip(*found.roc, strict=True), color=colour, linestyle=dashes, label=name)
+    start = min(1e-2, *(found.roc[0][0] for found in curves.values()))
+    axes.plot([start, 1], [start, 1], color="#999", linestyle=":", label="guessing")
+    axes.set(xscale="log", yscale="log", xlim=(start, 1), ylim=(start, 1))
+    axes.minorticks_off()
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(lambda value, _: f"{100 * value:g}%")
     return _image(axes)
 
 
-def detector_trace(results: Results) -> str:
-    axes, styles = _axes("Queries", "Normality of distances (W)"), _styles(results)
-    evidence = tested_streams(results)
-    for name, found in evidence.items():
-        colour, dashes = styles[name]
+def tested_streams(arena: Arena) -> dict[str, dict[str, Evidence]]:
+    """By detector: each attacker's first seed, and an honest client, where a test was run."""
+    streams = {name: runs[0].evidence for name, runs in arena.by_attacker().items()}
+    streams[HONEST] = next((run.honest.evidence for run in arena.runs if run.honest), [])
+    by_detector: dict[str, dict[str, Evidence]] = {}
+    for name, each in streams.items():
+        for found in (found for found in each if found.trace):
+            by_detector.setdefault(found.detector, {})[name] = found
+    return by_detector
+
+
+def detector_trace(streams: Mapping[str, Evidence]) -> str:
+    first = next(iter(streams.values()))
+    axes = _axes("Queries", first.measure)
+    for name, found, colour, dashes in _styled(streams):
         axes.plot(*zip(*found.trace, strict=True), color=colour, linestyle=dashes, label=name)
-    threshold = next(iter(evidence.values())).threshold
-    axes.axhline(threshold, color="#b00020", linewidth=1, label=f"alarm below {threshold:.3f}")
+    label = f"alarm below {first.threshold:.3g}"
+    axes.axhline(first.threshold, color="#b00020", linewidth=1, label=label)
     return _image(axes)
 
 
-def distance_histograms(results: Results) -> str:
-    axes, styles = _axes("Distance to the nearest earlier query", "Density"), _styles(results)
-    for name, found in tested_streams(results).items():
+def distance_histograms(streams: Mapping[str, Evidence]) -> str:
+    axes = _axes("Distance to the nearest earlier query", "Density")
+    for name, found, colour, dashes in _styled(streams):
         counts, edges = np.array(found.histogram_counts), np.array(found.histogram_edges)
-        colour, dashes = styles[name]
         density = counts / max(counts.sum(), 1) / np.diff(edges)
         axes.stairs(density, edges, color=colour, linestyle=dashes, linewidth=1.4, label=name)
     axes.set_yticks([])
     return _image(axes)
 
 
-def tested_streams(results: Results) -> dict[str, Evidence]:
-    """Each attacker's first seed, and the honest client, where a detector ran a test."""
-    streams = {name: runs[0].evidence for name, runs in results.by_attacker().items()}
-    streams[HONEST] = results.honest_evidence
-    return {name: found[0] for name, found in streams.items() if found and found[0].trace}
+def by_size(curves: Mapping[str, Mapping[float, Interval]], y_label: str) -> str:
+    axes = _axes("Share of the data used", y_label)
+    for (name, curve), (colour, dashes) in zip(curves.items(), _styles(), strict=False):
+        values = [found.value for found in curve.values()]
+        axes.errorbar(
+            list(curve),
+            values,
+            _errors(list(curve.values())),
+            color=colour,
+            linestyle=dashes,
+            marker="o",
+            markersize=3,
+            elinewidth=1,
+            label=name,
+        )
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PercentFormatter(1, decimals=0))
+    return _image(axes)
 
 
-def _styles(results: Results) -> dict[str, tuple[str, str]]:
-    """Attackers get a colour each. The yardsticks are grey."""
-    yardsticks = dict.fromkeys([HONEST, *membership_sources(results)], ("#444", "--"))
-    return yardsticks | {n: (c, "-") for n, c in zip(results.by_attacker(), _COLOURS, strict=False)}
+def _errors(figures: Sequence[Interval]) -> list[list[float]]:
+    return [[max(f.value - f.low, 0) for f in figures], [max(f.high - f.value, 0) for f in figures]]
+
+
+def _styles() -> Iterator[tuple[str, str]]:
+    return cycle((colour, dashes) for dashes, colour in product(("-", "--", "-."), _COLOURS))
+
+
+def _styled(streams: Mapping[str, Evidence]) -> Iterator[tuple[str, Evidence, str, str]]:
+    for (name, found), style in zip(streams.items(), _styles(), strict=False):
+        yield name, found, *(("#444", "--") if name == HONEST else style)
 
 
 def _axes(x_label: str, y_label: str) -> Axes:

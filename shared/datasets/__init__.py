@@ -1,62 +1,132 @@
-"""Find a data set by name: bundled, as `NAME/train.parquet` in a folder, or on the hub."""
+"""Load a data set: a file or folder, a bundled one, or one from the hub by name."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 
-from shared.datasets import bundled, columns, hub
-from shared.datasets.base import Dataset
+from shared.datasets import bundled, formats, hub, images, tables
+from shared.datasets.base import Dataset, Reading, Rows
+from shared.datasets.labels import read_labels
 from shared.errors import InputError
-from shared.modalities import ImageSpec, InputKind, Inputs, InputSpec
+from shared.files import content_key, file_digest
+from shared.modalities import ImageSpec, Inputs, InputSpec, TableSpec, TextSpec
+from shared.task import Task
 
-__all__ = ["BUNDLED", "Dataset", "load_dataset", "load_foreign"]
+__all__ = [
+    "BUNDLED",
+    "Dataset",
+    "Reading",
+    "Rows",
+    "is_named",
+    "load_dataset",
+    "load_foreign",
+    "read_rows",
+    "source_digest",
+    "to_dataset",
+]
 
-BUNDLED = ("mnist-5k", "letters-and-photos")
-"""These need no download, and hold images."""
+UNLABELLED = "letters-and-photos"
+BUNDLED = {**dict.fromkeys(bundled.TABLES, "table"), "mnist-5k": "image", UNLABELLED: "image"}
+"""These need no download."""
 
 
-def load_dataset(
-    name: str, folder: Path | None, kind: InputKind = "image", spec: InputSpec | None = None
+def is_named(source: str) -> bool:
+    return source in BUNDLED or source in hub.SOURCES
+
+
+def read_rows(source: str, folder: Path | None, reading: Reading) -> list[Rows]:
+    """The source's rows, then those of its test split if it has one."""
+    if source == UNLABELLED:
+        raise InputError(f"The data set {source} has no labels, so nothing can be trained on it.")
+    if source in BUNDLED:
+        return [bundled.rows(source)]
+    if path := _path_of(source, folder):
+        return formats.read_path(path, reading)
+    parts = [formats.read_parquet(source, files) for files in hub.download(source) if files]
+    return [replace(part, table=hub.relabel(source, part.table)) for part in parts]
+
+
+def source_digest(source: str, folder: Path | None) -> str:
+    """Changes when the source's files do."""
+    path = None if source in BUNDLED else _path_of(source, folder)
+    if path is None:
+        return source
+    # An IDX file's labels lie beside it.
+    files = formats.files_in(path.parent if "idx3" in path.name else path)
+    files = (file for file in files if path.is_dir() or file == path or "idx1" in file.name)
+    return content_key(*(f"{file.relative_to(path.parent)} {file_digest(file)}" for file in files))
+
+
+def load_dataset(source: str, folder: Path | None, reading: Reading | None = None) -> Dataset:
+    reading = reading or Reading()
+    return to_dataset(read_rows(source, folder, reading), reading)
+
+
+def to_dataset(
+    parts: Sequence[Rows],
+    reading: Reading,
+    spec: InputSpec | None = None,
+    classes: tuple[str, ...] | None = None,
 ) -> Dataset:
-    """Inputs are read to fit `spec`, if one is given."""
-    if name == "mnist-5k":
-        return bundled.mnist_5k()
-    if name in BUNDLED:
-        raise InputError(f"The data set {name} has no labels, so nothing can be trained on it.")
-    return columns.to_dataset(*_tables(name, folder), kind, name, spec)
+    """Read to fit a model's `spec` and `classes`, if given. The second part is the test split."""
+    classes, labels = read_labels(parts, reading, classes)
+    spec = spec or _spec_of(parts, reading)
+    inputs = np.concatenate([_inputs(part, spec, reading) for part in parts])
+    is_test = np.repeat(np.arange(len(parts)) == 1, list(map(len, parts)))
+    names = [n for part in parts for n in images.names(part)] if spec.kind == "image" else None
+    return Dataset(Task(classes=classes, inputs=spec), inputs, labels, is_test, names)
 
 
 def load_foreign(
-    name: str, folder: Path | None, spec: InputSpec, count: int, rng: np.random.Generator
+    source: str,
+    folder: Path | None,
+    spec: InputSpec,
+    reading: Reading,
+    count: int,
+    rng: np.random.Generator,
 ) -> Inputs:
     """Up to `count` unlabelled inputs from another domain, in random order."""
-    if name == "letters-and-photos" and isinstance(spec, ImageSpec):
+    if source == UNLABELLED and isinstance(spec, ImageSpec):
         return bundled.letters_and_photos(spec, count, rng)
-    table = pa.concat_tables(part for part in _tables(name, folder) if part is not None)
-    return columns.to_inputs(table.take(rng.permutation(len(table))[:count]), spec, name)
+    parts = read_rows(source, folder, reading)
+    chosen = rng.permutation(sum(map(len, parts)))[:count]
+    ordered, start, pieces = np.sort(chosen), 0, []
+    for part in parts:
+        own = ordered[(ordered >= start) & (ordered < start + len(part))] - start
+        pieces.append(_inputs(part.take(own), spec, reading))
+        start += len(part)
+    return np.concatenate(pieces)[np.searchsorted(ordered, chosen)]
 
 
-def _tables(name: str, folder: Path | None) -> tuple[pa.Table, pa.Table | None]:
-    if folder is None:
-        (train, test), renames = hub.download(name), hub.SOURCES[name].renames
-    else:
-        train, renames = [folder / name / "train.parquet"], {}
-        test = list((folder / name).glob("test.parquet"))
-        if not train[0].is_file():
-            raise InputError(f"The data set '{name}' is not in {folder}: there is no {train[0]}.")
-    first = _read(train, renames)
-    second = _read(test, renames) if test else None
-    if second is not None and not first.schema.equals(second.schema):
-        raise InputError(f"The train and test files of {name} have different columns.")
-    return first, second
+def _path_of(source: str, folder: Path | None) -> Path | None:
+    """None for a data set that is to be downloaded."""
+    if folder is None and source in hub.SOURCES:
+        return None
+    path = (folder or Path()) / source
+    if not path.exists():
+        where = (
+            f"is not in {folder}"
+            if folder
+            else f"is no file, folder or name ({', '.join([*BUNDLED, *hub.SOURCES])})"
+        )
+        raise InputError(f"The data set '{source}' {where}.")
+    return path
 
 
-def _read(files: list[Path], renames: dict[str, str]) -> pa.Table:
-    try:
-        table = pa.concat_tables(pq.read_table(file) for file in files)
-    except pa.ArrowInvalid:
-        raise InputError(f"{files[0]} is not a whole Parquet file.") from None
-    renamed = table.rename_columns([renames.get(name, name) for name in table.column_names])
-    return renamed.replace_schema_metadata(table.schema.metadata)
+def _spec_of(parts: Sequence[Rows], reading: Reading) -> InputSpec:
+    if reading.kind == "image":
+        return images.spec_of(parts[0], reading)
+    return tables.spec_of(parts, reading) if reading.kind == "table" else TextSpec()
+
+
+def _inputs(rows: Rows, spec: InputSpec, reading: Reading) -> Inputs:
+    match spec:
+        case ImageSpec():
+            return images.read(rows, spec)
+        case TableSpec():
+            return tables.read(rows, spec, reading)
+        case TextSpec():
+            texts = rows.column(reading.text, "set data.text.").to_pylist()
+            return spec.from_records([{"text": text} for text in texts])

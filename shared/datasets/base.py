@@ -1,13 +1,65 @@
-"""Labelled data in memory."""
+"""Data on its way from files to inputs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from shared.answers import Indices
-from shared.modalities import Inputs
+from shared.config import StrictModel
+from shared.errors import InputError
+from shared.modalities import InputKind, Inputs
 from shared.task import Task
+
+
+class Reading(StrictModel):
+    """What a data set's files do not say for themselves."""
+
+    kind: InputKind = "image"
+    label: str = "label"
+    text: str = "text"
+    columns: tuple[str, ...] = ()
+    """The columns' names, for a file without a header."""
+    ignore: tuple[str, ...] = ()
+    categories: tuple[str, ...] = ()
+    """Columns that are categories although they hold numbers."""
+    decimal: Literal[".", ","] | None = None
+    size: tuple[int, int] | None = None
+    """The height and width that images are stretched to."""
+
+
+@dataclass(frozen=True)
+class Rows:
+    """One split as its file holds it."""
+
+    name: str
+    table: pa.Table
+    pixels: NDArray[Any] | None = None
+    """Images that came as an array."""
+    files: NDArray[Any] | None = None
+    """The paths of images that lie in a folder."""
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def take(self, rows: Indices) -> Self:
+        pixels, files = (None if a is None else a[rows] for a in (self.pixels, self.files))
+        return replace(self, table=self.table.take(rows), pixels=pixels, files=files)
+
+    def find(self, wanted: str) -> str | None:
+        """A column's name as the file spells it."""
+        names: list[str] = self.table.column_names
+        return (
+            wanted if wanted in names else next((n for n in names if fold(n) == fold(wanted)), None)
+        )
+
+    def column(self, wanted: str, advice: str = "is data.kind right?") -> Any:
+        if (name := self.find(wanted)) is None:
+            known = ", ".join(self.table.column_names[:20])
+            raise InputError(f"{self.name} has no column '{wanted}', only {known}; {advice}")
+        return self.table[name]
 
 
 @dataclass(frozen=True)
@@ -19,3 +71,10 @@ class Dataset:
     """Rows of the data set's own test split, if it has one."""
     names: list[str] | None = None
     """File names, from which rows that belong together can be told."""
+    trained_on: NDArray[np.bool_] | None = None
+    """For a model that we did not train: the rows that its owner says it was trained on."""
+
+
+def fold(name: object) -> str:
+    """A name without the differences that typing and saving bring."""
+    return " ".join(str(name).split()).casefold()

@@ -4,7 +4,9 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from shared.errors import InputError, MexmiError
+import pyarrow as pa
+
+from shared.errors import MexmiError
 
 
 @dataclass(frozen=True)
@@ -36,11 +38,7 @@ SOURCES = {
 
 def download(name: str) -> tuple[list[Path], list[Path]]:
     """The files of the train and test splits, from the hub's local cache once fetched."""
-    if (source := SOURCES.get(name)) is None:
-        raise InputError(
-            f"Say with --data which folder holds {name}/train.parquet; "
-            f"only {', '.join(SOURCES)} can be downloaded."
-        )
+    source = SOURCES[name]
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from huggingface_hub import snapshot_download
 
@@ -62,3 +60,10 @@ def download(name: str) -> tuple[list[Path], list[Path]]:
     if not train:
         raise MexmiError(f"{source.repository} has no file like {patterns[0]}; {advice}.")
     return train, test
+
+
+def relabel(name: str, table: pa.Table) -> pa.Table:
+    """Give the columns the names that a scenario expects by default."""
+    renames = SOURCES[name].renames
+    renamed = table.rename_columns([renames.get(old, old) for old in table.column_names])
+    return renamed.replace_schema_metadata(table.schema.metadata)

@@ -21,7 +21,7 @@ Inputs = NDArray[Any]
 Features = NDArray[np.uint8]
 """Inputs as detectors see them. Whole numbers keep distances exact in any batch."""
 
-Augmentation = Literal["none", "standard", "rich"]
+Augmentation = Literal["none", "light", "standard", "rich"]
 
 MAX_FEATURES = 4096
 PREVIEW_CHARACTERS = 300
@@ -51,6 +51,7 @@ class Modality(StrictModel, ABC):
     default_network: ClassVar[str]
     fast_epochs: ClassVar[int]
     paper_learning_rate: ClassVar[float] = 0.03
+    views: ClassVar[int] = 1
     travels_as_file: ClassVar[bool] = False
     """Whether the ModelArts form is a file upload, as opposed to JSON records."""
     continuous: ClassVar[bool] = False
@@ -63,6 +64,10 @@ class Modality(StrictModel, ABC):
     @abstractmethod
     def from_tensors(self, tensors: Tensors) -> Inputs:
         """Validate the tensors of a V2 request. The inputs are themselves a valid tensor."""
+
+    def to_tensors(self, inputs: Inputs, names: list[str]) -> Tensors:
+        """For a V2 service whose metadata lists inputs of these names."""
+        return {names[0]: inputs}
 
     def from_upload(self, content: bytes) -> Inputs:
         raise InputError('This model takes JSON: {"data": {"req_data": [{...}]}}.')
@@ -94,6 +99,14 @@ class Modality(StrictModel, ABC):
     @abstractmethod
     def features(self, inputs: Inputs) -> Features:
         """At most `MAX_FEATURES` bytes a row."""
+
+    def vectors(self, inputs: Inputs) -> NDArray[np.float32]:
+        """A row of numbers for each input, as classical models need."""
+        return self.features(inputs).astype(np.float32)
+
+    def view(self, inputs: Inputs, number: int) -> Inputs:
+        """A fixed variant that training would also have produced. Number 0 is the input itself."""
+        return inputs
 
     @abstractmethod
     def noise(self, count: int, rng: np.random.Generator) -> Inputs:

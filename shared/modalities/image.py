@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     import torch
 
 THUMBNAIL_PIXELS = 96
+_VIEW_SHIFTS = ((0, 0), (1, 1), (-1, -1), (1, -1), (-1, 1), (0, 2), (2, 0), (0, -2))
 
 
 class ImageSpec(Modality):
@@ -40,6 +41,7 @@ class ImageSpec(Modality):
 
     default_network: ClassVar[str] = "small"
     fast_epochs: ClassVar[int] = 30
+    views: ClassVar[int] = len(_VIEW_SHIFTS)
     travels_as_file: ClassVar[bool] = True
     continuous: ClassVar[bool] = True
 
@@ -92,6 +94,15 @@ class ImageSpec(Modality):
             inputs = (sums // (tall * wide)).astype(np.uint8)
         return inputs.reshape(len(inputs), -1)
 
+    def view(self, inputs: Inputs, number: int) -> Inputs:
+        if number == 0:
+            return inputs
+        unit = max(min(self.height, self.width) // 32, 1)
+        top, left = (unit * (2 + step) for step in _VIEW_SHIFTS[number])
+        padded = np.pad(inputs, ((0, 0), (2 * unit,) * 2, (2 * unit,) * 2, (0, 0)))
+        shifted = padded[:, top : top + self.height, left : left + self.width]
+        return np.ascontiguousarray(shifted[:, :, ::-1] if self.mirror and number % 2 else shifted)
+
     def noise(self, count: int, rng: np.random.Generator) -> Inputs:
         return rng.integers(0, 256, (count, *self.shape), dtype=np.uint8)
 
@@ -105,5 +116,5 @@ class ImageSpec(Modality):
 
         if strength == "none":
             return encoded
-        shifted = shift(encoded, self.mirror, rng)
+        shifted = shift(encoded, self.mirror, strength == "light", rng)
         return distort(shifted, rng) if strength == "rich" else shifted

@@ -5,11 +5,21 @@ import torch
 from torch.nn import functional
 
 
-def shift(images: torch.Tensor, mirror: bool, rng: np.random.Generator) -> torch.Tensor:
-    """Pad by an eighth of the size (4 pixels at 32), crop at random, and mirror half."""
+def shift(
+    images: torch.Tensor, mirror: bool, light: bool, rng: np.random.Generator
+) -> torch.Tensor:
+    """Pad by an eighth of the size (4 pixels at 32), crop at random, and mirror half.
+
+    A light shift is half as far, and pads by reflection so that no black edge appears.
+    """
     count, height, width, _ = images.shape
-    pad = min(height, width) // 8
-    padded = functional.pad(images, (0, 0, pad, pad, pad, pad))
+    pad = max(min(height, width) // (16 if light else 8), 1)
+    if light:
+        padded = functional.pad(images.permute(0, 3, 1, 2), (pad,) * 4, "reflect").permute(
+            0, 2, 3, 1
+        )
+    else:
+        padded = functional.pad(images, (0, 0, pad, pad, pad, pad))
     top, left = torch.from_numpy(rng.integers(0, 2 * pad + 1, (2, count)))
     windows = padded.unfold(1, height, 1).unfold(2, width, 1).permute(0, 1, 2, 4, 5, 3)
     crops = windows[torch.arange(count), top, left]

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 MISSING = (None, "", "?")
 _LARGEST = 1e30
-_BLANKED = {"none": 0, "standard": 0, "rich": 0.1}
+_BLANKED = {"none": 0, "light": 0, "standard": 0, "rich": 0.1}
 
 
 class NumberColumn(StrictModel):
@@ -41,9 +41,11 @@ class NumberColumn(StrictModel):
     def noise(self, count: int, rng: np.random.Generator) -> NDArray[Any]:
         return self.centre + self.scale * rng.uniform(-3, 3, count)
 
+    def vectors(self, values: NDArray[Any]) -> NDArray[Any]:
+        return np.asarray(np.nan_to_num((values[:, None].astype(float) - self.centre) / self.scale))
+
     def features(self, values: NDArray[Any]) -> NDArray[Any]:
-        standard = np.nan_to_num((values.astype(float) - self.centre) / self.scale)
-        return np.asarray(np.clip(np.rint(128 + 32 * standard), 0, 255)[:, None])
+        return np.asarray(np.clip(np.rint(128 + 32 * self.vectors(values)), 0, 255))
 
 
 class CategoryColumn(StrictModel):
@@ -69,9 +71,12 @@ class CategoryColumn(StrictModel):
     def noise(self, count: int, rng: np.random.Generator) -> NDArray[Any]:
         return rng.integers(len(self.values), size=count)
 
+    def vectors(self, values: NDArray[Any]) -> NDArray[Any]:
+        return np.asarray(values[:, None] == np.arange(len(self.values)))
+
     def features(self, values: NDArray[Any]) -> NDArray[Any]:
         # Two categories lie as far apart as numbers that differ by one scale.
-        return np.asarray(23 * (values[:, None] == np.arange(len(self.values))))
+        return np.asarray(23 * self.vectors(values))
 
 
 class TableSpec(Modality):
@@ -113,6 +118,16 @@ class TableSpec(Modality):
             )
         return self._checked(first.astype(float))
 
+    def to_tensors(self, inputs: Inputs, names: list[str]) -> Tensors:
+        if set(names) != {column.name for column in self.columns}:
+            return super().to_tensors(inputs, names)
+        return {
+            column.name: values
+            if isinstance(column, NumberColumn)
+            else np.array(["" if math.isnan(v) else column.show(v) for v in values], object)
+            for column, values in zip(self.columns, inputs.T, strict=True)
+        }
+
     def from_records(self, records: list[dict[str, Any]]) -> Inputs:
         names = {column.name for column in self.columns}
         for row, record in enumerate(records):
@@ -141,6 +156,10 @@ class TableSpec(Modality):
     def features(self, inputs: Inputs) -> Features:
         parts = [column.features(inputs[:, index]) for index, column in enumerate(self.columns)]
         return np.hstack(parts).astype(np.uint8)
+
+    def vectors(self, inputs: Inputs) -> NDArray[np.float32]:
+        parts = [column.vectors(inputs[:, index]) for index, column in enumerate(self.columns)]
+        return np.hstack(parts).clip(-_LARGEST, _LARGEST).astype(np.float32)
 
     def noise(self, count: int, rng: np.random.Generator) -> Inputs:
         return np.column_stack([c.noise(count, rng) for c in self.columns]).astype(np.float32)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 MAX_CHARACTERS = 100_000
 _WORD = re.compile(r"\w+")
 _FEATURES = 1024
-_DROPPED = {"none": 0, "standard": 0.15, "rich": 0.3}
+_DROPPED = {"none": 0, "light": 0.15, "standard": 0.15, "rich": 0.3}
 
 
 class TextSpec(Modality):

@@ -1,4 +1,4 @@
-"""The architectures. A new one is a file here and a name in `Network`."""
+"""The architectures. A new one is a file here and a name in `AnyArchitecture`."""
 
 from typing import Annotated
 
@@ -9,20 +9,22 @@ from shared.modalities import Modality
 from shared.networks.base import Classifier
 from shared.networks.dpcnn import Dpcnn
 from shared.networks.mlp import Mlp
+from shared.networks.pretrained import Pretrained
 from shared.networks.resnet import ResNet18
 from shared.networks.small import Small
 from shared.networks.vgg import Vgg16
 from shared.networks.wide_resnet import WideResNet
 
+AnyArchitecture = Small | Vgg16 | ResNet18 | WideResNet | Pretrained | Dpcnn | Mlp
 Network = Annotated[
-    Small | Vgg16 | ResNet18 | WideResNet | Dpcnn | Mlp,
+    AnyArchitecture,
     Field(discriminator="kind"),
     BeforeValidator(expand_kind),
 ]
 
 NETWORKS: TypeAdapter[Network] = TypeAdapter(Network)
 
-__all__ = ["NETWORKS", "Classifier", "Network", "default_network"]
+__all__ = ["NETWORKS", "AnyArchitecture", "Classifier", "Network", "default_network"]
 
 
 def default_network(inputs: Modality) -> Network:

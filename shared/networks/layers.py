@@ -4,13 +4,19 @@ from typing import cast
 
 import torch
 from torch import nn
+from torch.nn import functional
 
 
 class Pixels(nn.Module):
     """Scale 0..255 to about unit variance. The permuted view is already channels-last."""
 
+    def __init__(self, block: int = 1) -> None:
+        super().__init__()
+        self.block = block
+
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        return (images.float() / 64 - 2).permute(0, 3, 1, 2)
+        pixels = images.float().permute(0, 3, 1, 2)
+        return (functional.avg_pool2d(pixels, self.block) if self.block > 1 else pixels) / 64 - 2
 
 
 class Residual(nn.Module):

@@ -20,6 +20,8 @@ class Small(Architecture[ImageSpec]):
 
     def layers(self, inputs: ImageSpec, classes: int) -> Classifier:
         width = self.width
+        # Cost grows with the area, so large images are averaged down to under 64 pixels a side.
+        block = min(inputs.height, inputs.width) // 64 + 1
         body = nn.Sequential(
             conv_unit(inputs.channels, width, stride=2),
             _stage(width, 2 * width),
@@ -27,7 +29,7 @@ class Small(Architecture[ImageSpec]):
             GlobalMean(),
             nn.Linear(4 * width, classes),
         )
-        return Classifier(Pixels(), body)
+        return Classifier(Pixels(block), body)
 
 
 def _stage(inputs: int, outputs: int) -> nn.Sequential:

@@ -102,11 +102,12 @@ class History:
                     break
         return rows
 
-    def key_that_sent(self, idempotency_key: str) -> int | None:
-        sent = select(requests.c.key_id).where(requests.c.idempotency_key == idempotency_key)
+    def sent_under(self, prefix: str) -> list[tuple[int, int]]:
+        """The key and size of each request whose idempotency key has this prefix, in order."""
+        sent = select(*requests.c["key_id", "query_count"]).order_by(requests.c.id)
+        sent = sent.where(requests.c.idempotency_key.startswith(prefix, autoescape=True))
         with self.database.read() as connection:
-            key_id: int | None = connection.scalar(sent)
-        return key_id
+            return [(key_id, count) for key_id, count in connection.execute(sent)]
 
     def _requests(self, query: Any, key_id: int, offset: int) -> list[Row[*tuple[Any, ...]]]:
         span = {"key": key_id, "start": offset, "end": offset + self._page_queries}

@@ -59,4 +59,4 @@ class ModelGuard(Perturbation):
 
 def _first(amount: Probabilities, room: Probabilities) -> Probabilities:
     """Pour `amount` into the classes in order, each up to its room."""
-    return np.clip(amount - (room.cumsum(axis=2) - room), 0, room)
+    return np.asarray(np.clip(amount - (room.cumsum(axis=2) - room), 0, room))

@@ -1,0 +1,70 @@
+"""Reference models: trained like the victim, on complementary halves of the candidates."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from attacker_client.audit.brief import Brief
+from shared.answers import Floats
+from shared.bundle import Bundle
+from shared.files import content_key, read_array, write_array
+from shared.lessons import Learner, Lesson
+from shared.randomness import stream
+from shared.recipes import Recipe
+
+
+@dataclass(frozen=True)
+class Reference:
+    inside: NDArray[np.bool_]
+    """Which candidates it was trained on."""
+    views: list[Floats]
+    """Its probabilities on each of the brief's views."""
+
+
+def halves(brief: Brief, pairs: Sequence[int]) -> list[NDArray[np.bool_]]:
+    orders = (stream(pair, "halves").permutation(brief.candidates) % 2 for pair in pairs)
+    return [order == side for order in orders for side in (0, 1)]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """One reference. Its model is kept in `models` and its outputs in `outputs`, by content."""
+
+    brief: Brief
+    inside: NDArray[np.bool_]
+    learner: Learner
+    recipe: Recipe
+    models: Path
+    outputs: Path
+
+    @cached_property
+    def _lesson(self) -> Lesson:
+        brief, rows = self.brief, np.flatnonzero(self.inside)
+        # Each model needs a seed of its own, and no two have the same half.
+        seed = int(content_key(self.inside), 16) % 2**32
+        taught = brief.inputs[rows], brief.labels[rows]
+        return Lesson(brief.task, self.learner, self.recipe, *taught, seed, "reference")
+
+    @cached_property
+    def _paths(self) -> list[Path]:
+        rows = self.brief.rows_key
+        names = (content_key(self._lesson.key, rows, view) for view in range(self.brief.views))
+        return [self.outputs / f"{name}.npy" for name in names]
+
+    @property
+    def is_done(self) -> bool:
+        return all(path.exists() for path in self._paths)
+
+    def carry_out(self) -> None:
+        model = Bundle(self._lesson.bundle_in(self.models), torch.get_num_threads())
+        for view, path in enumerate(self._paths):
+            if not path.exists():
+                write_array(path, model.probabilities(self.brief.view(view)))
+
+    def reference(self) -> Reference:
+        return Reference(self.inside, [read_array(path) for path in self._paths])

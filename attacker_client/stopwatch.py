@@ -1,0 +1,30 @@
+"""An attack's running time, kept across interruptions."""
+
+import time
+from pathlib import Path
+from typing import ClassVar
+
+from shared.files import Record
+
+
+class Laps(Record):
+    filename: ClassVar[str] = "laps.json"
+    describes: ClassVar[str] = "an attack's folder"
+
+    seconds: dict[str, float]
+
+
+class Stopwatch:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._laps = dict(Laps.read(folder).seconds) if Laps.exists(folder) else {}
+        self._since = time.monotonic()
+
+    def lap(self, name: str) -> float:
+        """Seconds from the run's start to this point. A point reached before keeps its time."""
+        now = time.monotonic()
+        if name not in self._laps:
+            self._laps[name] = max(self._laps.values(), default=0) + now - self._since
+            Laps(seconds=self._laps).write(self._folder)
+        self._since = now
+        return self._laps[name]

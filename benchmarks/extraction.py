@@ -1,0 +1,207 @@
+"""mexmi-plus beside the paper's attacker and ART's KnockoffNets, on the cifar10 scenario.
+
+The part `timed` needs an idle machine. Every result is cached under --out.
+"""
+
+import json
+import tempfile
+from pathlib import Path
+from statistics import fmean
+
+from benchmarks.knockoff import steal
+from benchmarks.runs import Lab, conclude, spread
+from mexmi_lab import api
+from mexmi_lab.launcher import Site
+from mexmi_lab.scenario import Defence
+from mexmi_lab.truth import Truth
+from shared.bundle import Bundle
+from shared.lessons import Lesson
+from shared.pool import Pool
+from shared.training import predict
+
+SEEDS = [0, 1, 2]
+PLUS = {"preset": "mexmi-plus", "keys": 20}  # As in cifar10-defences, whose cells it shares.
+HURRIED = {"budget": 16_000, "initial": 16_000, "effort": 0.08, "distil": {"self_training": 0}}
+ART_QUERIES = 16_000
+ART_RATES = (0.001, 0.003, 0.01)
+
+
+class Benchmark:
+    def __init__(self, lab):
+        self.lab, self.prepared = lab, lab.prepared("cifar10")
+        self.truth, self.pool = (
+            Truth.read(self.prepared / "truth"),
+            Pool.read(self.prepared / "pool"),
+        )
+        self.fidelity, self.seconds = {}, {}
+
+    def run(self, label, attackers, name="cifar10", seeds=SEEDS, **tables):
+        attack = {"budget": 2000, "seeds": seeds}
+        scenario = self.lab.scenario(name, attack=attack, attackers=attackers, **tables)
+        for attacker, runs in self.lab.evaluate(label, scenario).arenas[0].by_attacker().items():
+            self.note(f"{label}: {attacker}", [run.fidelity.value for run in runs])
+            if runs[0].fidelity.value != runs[0].curve[-1].fidelity:
+                self.note(f"{label}: {attacker}, last round", [r.curve[-1].fidelity for r in runs])
+
+    def note(self, name, values):
+        self.fidelity[name] = fmean(values)
+        print(f"{name:<56}{spread(values)}", flush=True)
+
+    def cached(self, name, measure):
+        path = self.lab.out / "measured" / f"{name}.json"
+        if not path.exists():
+            path.parent.mkdir(exist_ok=True)
+            path.write_text(json.dumps(measure()))
+        return json.loads(path.read_text())
+
+    def agreement(self, probabilities):
+        return float((probabilities.argmax(axis=1) == self.truth.test_says).mean())
+
+    def against_server(self, attack):
+        with (
+            tempfile.TemporaryDirectory() as name,
+            Site.open(self.prepared / "victim", Defence(), Path(name)) as site,
+        ):
+            key = site.new_key()[1]
+            with site.served() as url:
+                return attack(url, key, Path(name))
+
+    def art(self, queries, rate, augmented, seed):
+        def attack(url, key, _):
+            copy, seconds = steal(url, key, self.pool, queries, rate, augmented, seed)
+            spec, inputs = self.pool.task.inputs, self.truth.test_inputs
+            return self.agreement(predict(copy, spec, inputs)), seconds
+
+        return self.cached(
+            f"art-{queries}-{rate}-{augmented}-{seed}", lambda: self.against_server(attack)
+        )
+
+    def art_rate(self):
+        return max(ART_RATES, key=lambda rate: self.art(3000, rate, False, 0)[0])
+
+    def paper(self):
+        attacker = {"budget": 4000, "step": 1000, "recipe": "paper"}
+        self.run("paper", {"mexmi": attacker}, seeds=SEEDS[: self.lab.options.paper_seeds])
+
+    def plus(self):
+        self.run("ours", {"mexmi-plus": PLUS, "at-1000": PLUS | {"budget": 1000}})
+
+    def labels(self):
+        paper = {"step": 1000, "recipe": {"epochs": 30}}
+        self.run(
+            "labels",
+            {"mexmi-plus": PLUS, "random": {"step": 2000}, "mexmi": paper},
+            api={"label_only": True},
+        )
+
+    def augmented(self):
+        self.note(
+            "ART with crop and flip",
+            [self.art(ART_QUERIES, self.art_rate(), True, s)[0] for s in SEEDS],
+        )
+
+    def timed(self):
+        def hurried(seed):
+            def attack(url, key, folder):
+                outcome = api.attack(
+                    url,
+                    self.prepared / "pool",
+                    folder / "run",
+                    preset="mexmi-plus",
+                    api_key=key,
+                    seed=seed,
+                    **HURRIED,
+                )
+                copy = Bundle(folder / "run/copy")
+                return self.agreement(copy.probabilities(self.truth.test_inputs)), outcome.seconds
+
+            return self.cached(f"hurried-{seed}", lambda: self.against_server(attack))
+
+        rate = self.art_rate()
+        pairs = [(self.art(ART_QUERIES, rate, False, seed), hurried(seed)) for seed in SEEDS]
+        for name, runs in zip(("ART", "hurried"), zip(*pairs, strict=True), strict=True):
+            fidelities, seconds = zip(*runs, strict=True)
+            self.note(name, fidelities)
+            self.seconds[name] = fmean(seconds)
+            print(f"{name + ', seconds':<56}{spread(seconds, 1)}")
+
+    def ceiling(self):
+        truth, victim = self.truth, self.truth.record.setup.victim
+        task, rows = truth.record.task, (truth.victim_inputs, truth.victim_labels)
+        lesson = Lesson(task, victim.learner(task.inputs), victim.recipe, *rows, 1, "victim")
+        twin = Bundle(lesson.bundle_in(self.lab.out / "cache/models"))
+        self.note(
+            "the victim, retrained with another seed",
+            [self.agreement(twin.probabilities(truth.test_inputs))],
+        )
+
+    def ingredients(self):
+        changes = {
+            "no-temperature": {"distil": {"temperature": 1}},
+            "half-the-rate": {"recipe": {"learning_rate": 0.002}},
+            "margin": {"strategy": "margin"},
+            "effort-3": {"effort": 3},
+        }
+        self.run(
+            "ingredients", {"all": PLUS} | {n: PLUS | c for n, c in changes.items()}, seeds=[0]
+        )
+
+    def confirm(self):
+        attackers = {"random": {"step": 2000}, "mexmi": {"step": 1000}, "mexmi-plus": {}}
+        for name, seeds in (
+            ("modelarts", [0]),
+            ("fashion-mnist", [0]),
+            ("ag-news", SEEDS),
+            ("adult", SEEDS),
+        ):
+            self.run(name, attackers, name, seeds, api={"detectors": []})
+
+    def verdicts(self):
+        found = self.fidelity
+
+        def lead(name, ours, *rivals, allowed=0):
+            gap = 100 * (
+                found[ours]
+                - max(
+                    v for k, v in found.items() if k.startswith(rivals) and not k.startswith(ours)
+                )
+            )
+            return name, f"{gap:+.1f} points", gap >= -allowed
+
+        if {"paper: mexmi", "ours: mexmi-plus"} <= set(found):
+            yield lead(
+                "2,000 queries, over the paper's attacker at 4,000", "ours: mexmi-plus", "paper"
+            )
+        if {"ART", "ours: mexmi-plus"} <= set(found):
+            gap = 100 * (found["ours: mexmi-plus"] - found["ART"])
+            yield "2,000 queries, over ART at 16,000", f"{gap:+.1f} points", gap >= 0
+        if "ART" in found:
+            ratio = self.seconds["ART"] / self.seconds["hurried"]
+            yield (
+                "ART's fidelity, times sooner (3 required)",
+                f"{ratio:.1f}x",
+                ratio >= 3 and found["hurried"] >= found["ART"],
+            )
+        for name in ("labels", "modelarts", "fashion-mnist", "ag-news", "adult"):
+            if f"{name}: mexmi-plus" in found:
+                yield lead(
+                    f"{name}: over the best of random and mexmi",
+                    f"{name}: mexmi-plus",
+                    name,
+                    allowed=name != "labels",
+                )
+
+
+PARTS = ("paper", "plus", "labels", "augmented", "timed", "ceiling", "ingredients", "confirm")
+
+
+def options(parser):
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--paper-seeds", type=int, default=1, help="each takes an hour of a core")
+
+
+if __name__ == "__main__":
+    benchmark = Benchmark(Lab(__doc__, options))
+    for part in benchmark.lab.options.parts:
+        getattr(benchmark, part)()
+    conclude(list(benchmark.verdicts()))

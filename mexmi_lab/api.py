@@ -1,0 +1,164 @@
+"""What the commands do, as functions. Each writes the same files and returns its record."""
+
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+from attacker_client import extraction, records
+from attacker_client.connection import Connection
+from attacker_client.settings import AttackSettings
+from mexmi_lab import endpoint, evaluation, preparation
+from mexmi_lab.auditing import running
+from mexmi_lab.auditing.record import Audit
+from mexmi_lab.auditing.settings import AuditSettings
+from mexmi_lab.decisions import decide
+from mexmi_lab.jobs import Share
+from mexmi_lab.referee import Referee
+from mexmi_lab.report import write_audit, write_report
+from mexmi_lab.report.studies import write_study
+from mexmi_lab.results import Arena, Results
+from mexmi_lab.scenario import ONLY_DEFENCE, ONLY_VICTIM, Scenario, load_scenario
+from mexmi_lab.study.record import Study, StudyResults
+from mexmi_lab.study.running import run_study
+from mexmi_lab.truth import TruthRecord
+from shared.bundle import WEIGHTS_FILE
+from shared.config import parse
+from shared.errors import InputError
+from shared.pool import Pool
+from victim_service.ledger.database import Database
+from victim_service.settings import LastServed
+
+Place = str | Path
+ScenarioLike = Place | Scenario
+
+
+def evaluate(
+    scenario: ScenarioLike,
+    out: Place,
+    *,
+    data: Place | None = None,
+    only: Sequence[str] = (),
+    jobs: int | None = None,
+    scheduler: str | None = None,
+) -> Results | StudyResults:
+    """Write `results.json` and `report.html`. A failed gate or cell shows in `exit_code`."""
+    loaded = scenario if isinstance(scenario, Scenario) else load_scenario(scenario)
+    if isinstance(loaded, Study):
+        if only or scheduler:
+            raise InputError("A study takes neither --only nor --scheduler.")
+        write_study(found := run_study(loaded, Path(out), _path(data), Share(jobs)), Path(out))
+        return found
+    return evaluation.evaluate(loaded, Path(out), _path(data), only, Share(jobs), scheduler)
+
+
+def prepare(scenario: ScenarioLike, out: Place, *, data: Place | None = None) -> TruthRecord:
+    """Write the `victim`, `pool` and `truth` folders of the scenario's first victim."""
+    setup, *_ = with_victims(scenario).setups().values()
+    return preparation.prepare(setup, Path(out), _path(data))
+
+
+def attack(
+    url: str,
+    pool: Place,
+    out: Place,
+    *,
+    preset: str = "mexmi",
+    api_key: str | None = None,
+    donor: Place | None = None,
+    **settings: object,
+) -> records.Outcome:
+    """Copy a served model. `settings` needs a `budget`; the key defaults to MEXMI_API_KEY."""
+    api_key = api_key or endpoint.api_key()
+    with Connection(url, api_key) as connection:
+        chosen = AttackSettings.of(preset, {}, **settings)
+        given = extraction.Given(donor=Path(donor, WEIGHTS_FILE) if donor else None)
+        service = records.ServiceMark.of(url, api_key)
+        return extraction.attack(
+            [connection], Pool.read(Path(pool)), chosen, Path(out), given, service=service
+        )
+
+
+def audit(
+    victim: ScenarioLike,
+    out: Place,
+    *,
+    data: Place | None = None,
+    url: str | None = None,
+    api_key: str | None = None,
+    answers: Place | None = None,
+    copy: Place | None = None,
+    scores: Place | None = None,
+    jobs: int | None = None,
+    **settings: object,
+) -> Audit:
+    """Write `audit.json` and `audit.html`. `victim` is a prepared folder or a scenario."""
+    chosen = parse(AuditSettings, settings, "The audit")
+    if not isinstance(victim, Scenario) and Path(victim, preparation.TRUTH).is_dir():
+        prepared, api = Path(victim), None
+    else:
+        scenario = with_victims(victim)
+        (setup, *_), (api, *_) = scenario.setups().values(), scenario.all_defences().values()
+        prepared = preparation.prepare_cached(setup, Path(out), _path(data))
+    sources = running.Sources(url, api_key or endpoint.api_key(), _path(answers), _path(copy), api)
+    write_audit(
+        found := running.audit(prepared, Path(out), chosen, sources, Share(jobs), _path(scores)),
+        Path(out),
+    )
+    return found
+
+
+def score(prepared: Place, attacks: Sequence[Place], database: str, out: Place) -> Results:
+    """Score attacks that were run by hand, against the truth and the server's log."""
+    names = [Path(path).resolve().name for path in attacks]
+    if len(set(names)) < len(names):  # Equal names would be read as seeds of one attacker.
+        names = list(map(str, attacks))
+    with Database.open(database, create=False) as ledger:
+        referee = Referee(Path(prepared), ledger)
+        arena = Arena(
+            name=ONLY_DEFENCE,
+            victim=ONLY_VICTIM,
+            defence=ONLY_DEFENCE,
+            description=LastServed.of(ledger).policy.describe(),
+            price=0,
+            prepared=referee.truth.record,
+            runs=[
+                referee.score(name, Path(path)) for name, path in zip(names, attacks, strict=True)
+            ],
+        )
+    target = Scenario.model_fields["target_fidelity"].default
+    results = Results(
+        version=version("mexmi-lab"),
+        scenario=Path(arena.prepared.setup.data.source).name,
+        settings={},
+        target_fidelity=target,
+        arenas=[arena],
+        decisions=decide([arena], target),
+        gate=None,
+    )
+    write_report(results, Path(out))
+    return results
+
+
+def redraw(folder: Place) -> Results | StudyResults | Audit:
+    """Draw a folder's pages again from its JSON records alone."""
+    folder = Path(folder)
+    if Audit.exists(folder):
+        write_audit(found := Audit.read(folder), folder)
+        if not Results.exists(folder):
+            return found
+    if Results.exists(folder) and "study" in Results.content_of(folder):
+        write_study(study := StudyResults.read(folder), folder)
+        return study
+    write_report(results := Results.read(folder), folder)
+    return results
+
+
+def with_victims(scenario: ScenarioLike) -> Scenario:
+    loaded = scenario if isinstance(scenario, Scenario) else load_scenario(scenario)
+    if isinstance(loaded, Study):
+        raise InputError(f"'{loaded.name}' is a study, which only `mexmi evaluate` runs whole.")
+    return loaded
+
+
+def _path(place: Place | None) -> Path | None:
+    return None if place is None else Path(place)

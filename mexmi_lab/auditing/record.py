@@ -1,0 +1,52 @@
+"""`audit.json`. It holds no record, id or key."""
+
+from typing import ClassVar, Literal
+
+from mexmi_lab.auditing.settings import AuditSettings
+from mexmi_lab.intervals import Interval
+from mexmi_lab.membership_metrics import Separation
+from mexmi_lab.truth import TruthRecord
+from shared.config import StrictModel
+from shared.files import Record
+
+
+class ClassLeak(StrictModel):
+    name: str
+    candidates: int
+    auc: Interval
+    tpr_at_1_percent: Interval | None
+
+
+class Findings(StrictModel):
+    """What the attacks found on one target."""
+
+    attacks: dict[str, Separation]
+    """Each on all candidates."""
+    best: str
+    """Chosen on one half of the candidates."""
+    held_out: Separation
+    """The best attack on the other half."""
+    shuffled_auc: Interval
+    """The same choice and measurement with membership shuffled."""
+    by_class: list[ClassLeak]
+
+
+class Target(StrictModel):
+    kind: Literal["live", "saved", "copy"]
+    queries: int
+    """Sent to the service for this audit."""
+    earlier_queries: int | None = 0
+    """What the answers or the copy had cost before. None if that is not known."""
+    findings: Findings
+
+
+class Audit(Record):
+    filename: ClassVar[str] = "audit.json"
+    describes: ClassVar[str] = "an audit's folder"
+
+    version: str
+    prepared: TruthRecord
+    settings: AuditSettings
+    population: int
+    blind_auc: Interval
+    targets: list[Target]

@@ -1,0 +1,106 @@
+"""Scores the attacks' guesses against the truth, with the controls that keep an audit honest."""
+
+import numpy as np
+from sklearn.ensemble import ExtraTreesClassifier
+from sklearn.metrics import roc_auc_score
+
+from attacker_client.audit.attacks import Guess
+from mexmi_lab.auditing.candidates import Candidates
+from mexmi_lab.auditing.record import ClassLeak, Findings
+from mexmi_lab.intervals import Interval
+from mexmi_lab.membership_metrics import Flags, Separation, auc, best_threshold, separation
+from shared.randomness import stream
+
+BLIND_ROWS = 6000
+BLIND_FEATURES = 512
+MIN_PER_CLASS = 10
+
+
+def score(guesses: dict[str, Guess], candidates: Candidates, seed: int) -> Findings:
+    truth, brief = candidates.is_member, candidates.brief
+    choosing = _half(truth, seed)
+    calls = {name: _calls(guess, truth, choosing) for name, guess in guesses.items()}
+
+    def measure(name: str, rows: Flags) -> Separation:
+        found = separation(guesses[name].scores[rows], calls[name][rows], truth[rows])
+        assert found is not None
+        return found
+
+    best, by_class = _best(guesses, truth, choosing), []
+    for label, name in enumerate(brief.task.classes):
+        rows = ~choosing & (brief.labels[: brief.candidates] == label)
+        if min(truth[rows].sum(), (~truth[rows]).sum()) >= MIN_PER_CLASS:
+            found = measure(best, rows)
+            by_class.append(
+                ClassLeak(
+                    name=name,
+                    candidates=int(rows.sum()),
+                    auc=found.auc,
+                    tpr_at_1_percent=found.tpr_at_1_percent,
+                )
+            )
+    shuffled = stream(seed, "shuffled membership").permutation(truth)
+    half = _half(shuffled, seed)
+    return Findings(
+        attacks={name: measure(name, np.ones_like(truth)) for name in guesses},
+        best=best,
+        held_out=measure(best, ~choosing),
+        shuffled_auc=auc(guesses[_best(guesses, shuffled, half)].scores[~half], shuffled[~half]),
+        by_class=by_class,
+    )
+
+
+def best_on_held_out(guesses: dict[str, Guess], truth: Flags, seed: int) -> Separation:
+    """Just the headline of `score`."""
+    choosing = _half(truth, seed)
+    guess = guesses[_best(guesses, truth, choosing)]
+    called = _calls(Guess(guess.scores), truth, choosing)
+    found = separation(guess.scores[~choosing], called[~choosing], truth[~choosing])
+    assert found is not None
+    return found
+
+
+def blind_auc(candidates: Candidates, seed: int) -> Interval:
+    """How well membership shows in the records themselves, without asking any model."""
+    brief, truth = candidates.brief, candidates.is_member[:BLIND_ROWS]
+    features = brief.task.inputs.features(brief.inputs[: len(truth)])
+    kept = stream(seed, "blind").permutation(features.shape[1])[:BLIND_FEATURES]
+    summaries = [features.mean(axis=1), features.std(axis=1), brief.labels[: len(truth)]]
+    rows, learning = np.column_stack([features[:, kept], *summaries]), _half(truth, seed)
+    forest = ExtraTreesClassifier(100, min_samples_leaf=5, random_state=seed)
+    forest.fit(rows[learning], truth[learning])
+    return auc(forest.predict_proba(rows[~learning])[:, 1], truth[~learning])
+
+
+def _half(truth: Flags, seed: int) -> Flags:
+    """Half of the members and half of the non-members."""
+    half, rng = np.zeros_like(truth), stream(seed, "audit halves")
+    for side in (truth, ~truth):
+        half[rng.permutation(np.flatnonzero(side))[::2]] = True
+    return half
+
+
+def _best(guesses: dict[str, Guess], truth: Flags, rows: Flags) -> str:
+    """The attack that finds most members at low false-positive rates, on a log scale."""
+    others = int((~truth[rows]).sum())
+    ranks = np.unique(
+        np.geomspace(
+            max(others // 200, min(5, others - 1)), max(others // 10, min(20, others - 1)), 8
+        ).astype(int)
+    )
+
+    def merit(name: str) -> float:
+        scores = guesses[name].scores[rows]
+        thresholds = -np.sort(-scores[~truth[rows]])[ranks]
+        found = (scores[truth[rows], None] > thresholds).sum(axis=0)
+        return float(np.log1p(found).mean() + roc_auc_score(truth[rows], scores))
+
+    return max(guesses, key=merit)
+
+
+def _calls(guess: Guess, truth: Flags, half: Flags) -> Flags:
+    """Without a threshold of its own, each half gets the one that suits the other."""
+    if guess.is_member is not None:
+        return guess.is_member
+    first, second = (best_threshold(guess.scores[rows], truth[rows]) for rows in (half, ~half))
+    return np.asarray(guess.scores >= np.where(half, second, first))

@@ -1,0 +1,194 @@
+"""The units of an evaluation. Each runs over HTTP against a server and ledger of its own.
+
+A cell reads only a prepared folder and writes only its own, so it can run on any machine.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+
+from attacker_client.audit import targets
+from attacker_client.audit.attacks import Case, run_attacks
+from attacker_client.connection import Connection
+from attacker_client.extraction import Given, attack
+from attacker_client.ml_leaks import NOISE_QUERIES, infer_members
+from mexmi_lab import endpoint, honest
+from mexmi_lab.auditing import running, scoring
+from mexmi_lab.auditing.candidates import draw
+from mexmi_lab.auditing.record import Audit, Target
+from mexmi_lab.auditing.settings import AuditSettings
+from mexmi_lab.donors import donor_for
+from mexmi_lab.jobs import Share
+from mexmi_lab.launcher import Site
+from mexmi_lab.log_review import evidence_of
+from mexmi_lab.preparation import POOL, TRUTH, VICTIM
+from mexmi_lab.referee import Referee
+from mexmi_lab.results import DirectResult, RunResult
+from mexmi_lab.scenario import Attacker, Defence, Honest
+from mexmi_lab.setup import Setup
+from mexmi_lab.truth import Origin, Truth, TruthRecord
+from shared.config import StrictModel
+from shared.files import content_key
+from shared.pool import Pool
+
+
+@dataclass(frozen=True)
+class Cell(ABC):
+    setup: Setup
+    defence: Defence
+
+    gives: ClassVar[type[StrictModel]]
+
+    @property
+    @abstractmethod
+    def label(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def queries(self) -> int | None:
+        """At most. None where that depends on the data."""
+
+    @abstractmethod
+    def keys(self, record: TruthRecord) -> tuple[str, str]:
+        """Names for its paid work and for its result, each from exactly what affects it."""
+
+    def supply(self, prepared: Path, models: Path, data: Path | None, share: Share) -> None:
+        """Add to the prepared folder any models that it needs."""
+        return
+
+    @abstractmethod
+    def run(self, prepared: Path, folder: Path) -> StrictModel: ...
+
+    @contextmanager
+    def _site(self, prepared: Path, folder: Path) -> Iterator[Site | None]:
+        """None for an endpoint."""
+        if self.setup.victim.url:
+            yield None
+            return
+        with Site.open(prepared / VICTIM, self.defence, folder) as site:
+            yield site
+
+    @contextmanager
+    def _connections(self, site: Site | None, keys: int = 1) -> Iterator[list[Connection]]:
+        with ExitStack() as stack:
+            secrets = site.keys_for("attacker", keys) if site else [endpoint.api_key()]
+            url = stack.enter_context(site.served()) if site else str(self.setup.victim.url)
+            yield [stack.enter_context(Connection(url, secret)) for secret in secrets]
+
+    def _key(self, record: TruthRecord, *parts: StrictModel | str | int) -> str:
+        unpriced = self.defence.replace(price=0.0)
+        return content_key(version("mexmi-lab"), record.digest, unpriced, *parts)
+
+
+@dataclass(frozen=True)
+class AttackCell(Cell):
+    attacker: Attacker
+    honest: Honest
+
+    gives: ClassVar[type[StrictModel]] = RunResult
+
+    @property
+    def label(self) -> str:
+        return f"{self.attacker.name}, seed {self.attacker.settings.seed}"
+
+    @property
+    def queries(self) -> int:
+        return self.attacker.settings.budget
+
+    def keys(self, record: TruthRecord) -> tuple[str, str]:
+        work = self._key(record, record.pool_digest, self.attacker.replace(name=""))
+        return work, content_key(self.honest)
+
+    def supply(self, prepared: Path, models: Path, data: Path | None, share: Share) -> None:
+        donor_for(self.attacker.settings, prepared, data)
+
+    def run(self, prepared: Path, folder: Path) -> RunResult:
+        run, truth, visits = self.attacker, Truth.read(prepared / TRUTH), None
+        pool, origins = truth.share_of(Pool.read(prepared / POOL), run.pool)
+        members = np.flatnonzero(origins == Origin.MEMBER) if run.settings.ideal else None
+        given = Given(members, donor_for(run.settings, prepared, None))
+        with self._site(prepared, folder) as site:
+            clients = dict(site.new_key() for _ in range(self.honest.clients)) if site else {}
+            with self._connections(site, run.keys) as connections:
+                if clients:
+                    url, secrets = str(connections[0].url), list(clients.values())
+                    visits = honest.visit(
+                        url, secrets, truth, self.honest.queries, run.settings.seed
+                    )
+                attack(connections, pool, run.settings, folder / "attack", given, self.label)
+            referee = Referee(prepared, site.database if site else None)
+            result = referee.score(run.name, folder / "attack", run.pool, given)
+            if not (site and visits and referee.victim):
+                return result
+            evidence = [evidence_of(site.database, key_id) for key_id in clients]
+            return result.replace(honest=honest.cost_of(visits, referee.victim, evidence))
+
+
+@dataclass(frozen=True)
+class MlLeaksCell(Cell):
+    gives: ClassVar[type[StrictModel]] = DirectResult
+
+    @property
+    def label(self) -> str:
+        return "ML-Leaks"
+
+    @property
+    def queries(self) -> int:
+        return NOISE_QUERIES + sum(self.setup.pool.counts)
+
+    def keys(self, record: TruthRecord) -> tuple[str, str]:
+        return self._key(record, record.pool_digest, "ml-leaks"), "ml-leaks"
+
+    def run(self, prepared: Path, folder: Path) -> DirectResult:
+        with self._site(prepared, folder) as site:
+            with self._connections(site) as (connection,):
+                infer_members(connection, Pool.read(prepared / POOL), folder / "attack")
+            return Referee(prepared, site.database if site else None).score_direct(
+                folder / "attack"
+            )
+
+
+@dataclass(frozen=True)
+class AuditCell(Cell):
+    settings: AuditSettings
+
+    gives: ClassVar[type[StrictModel]] = Audit
+
+    @property
+    def label(self) -> str:
+        return "audit"
+
+    @property
+    def queries(self) -> int | None:
+        rows = self.setup.victim.rows or self.setup.splits.victim
+        candidates = min(filter(None, [self.settings.candidates, rows and 2 * rows]), default=0)
+        needed = int(candidates * (self.settings.views + 0.1))
+        return min(filter(None, [needed, self.settings.budget]), default=None)
+
+    def keys(self, record: TruthRecord) -> tuple[str, str]:
+        work = self._key(record, self.settings.replace(references=0))
+        return work, content_key(self.settings, self.setup.victim.network, self.setup.victim.recipe)
+
+    def supply(self, prepared: Path, models: Path, data: Path | None, share: Share) -> None:
+        truth = Truth.read(prepared / TRUTH)
+        candidates = draw(truth, self.settings)
+        running.train_references(truth, candidates, self.settings.pairs, prepared, models, share)
+
+    def run(self, prepared: Path, folder: Path) -> Audit:
+        truth = Truth.read(prepared / TRUTH)
+        candidates = draw(truth, self.settings)
+        with self._site(prepared, folder) as site, self._connections(site) as (connection,):
+            heard = targets.from_service(candidates.brief, connection, folder / running.ANSWERS)
+        models = running.train_references(
+            truth, candidates, self.settings.pairs, prepared, folder, Share(1)
+        )
+        guesses = run_attacks(Case(candidates.brief, heard, models))
+        findings = scoring.score(guesses, candidates, self.settings.seed)
+        live = Target(kind="live", queries=candidates.brief.queries, findings=findings)
+        return running.audit_of(truth, candidates, self.settings, [live])

@@ -1,0 +1,110 @@
+"""Commands for bringing your own model and data."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+Label = Annotated[str | None, typer.Option(help="The label's column. Default: label.")]
+Text = Annotated[str | None, typer.Option(help="The text's column. Default: text.")]
+Columns = Annotated[str | None, typer.Option(help="Names, if the data has no header: a,b,c.")]
+Ignore = Annotated[str | None, typer.Option(help="Columns to leave out: a,b,c.")]
+Decimal = Annotated[Literal[".", ","] | None, typer.Option(help="The data's decimal mark.")]
+
+
+def import_model(
+    model: Annotated[str, typer.Argument(help="An ONNX file, or a timm or Hugging Face model.")],
+    out: Annotated[Path, typer.Option(help="Folder for the bundle.")],
+    data: Annotated[Path | None, typer.Option(help="Labelled rows, for the preflight.")] = None,
+    classes: Annotated[
+        str | None, typer.Option(help="In the model's order: a,b,c, or a file with one a line.")
+    ] = None,
+    outputs: Annotated[Literal["logits", "probabilities"] | None, typer.Option()] = None,
+    output_name: Annotated[
+        str | None, typer.Option(help="The output that holds the scores.")
+    ] = None,
+    scale: Annotated[
+        float | None, typer.Option(help="What a white pixel becomes: 1 or 255.")
+    ] = None,
+    mean: Annotated[str | None, typer.Option(help="Then subtracted: one number, or r,g,b.")] = None,
+    std: Annotated[str | None, typer.Option(help="Then divided by: one number, or r,g,b.")] = None,
+    bgr: Annotated[bool, typer.Option("--bgr", help="The model reads blue first.")] = False,
+    layout: Annotated[Literal["channels-first", "channels-last"] | None, typer.Option()] = None,
+    size: Annotated[tuple[int, int] | None, typer.Option(help="Height and width, if free.")] = None,
+    mirror: Annotated[
+        bool, typer.Option("--mirror", help="A mirrored image keeps its class.")
+    ] = False,
+    preflight: Annotated[bool, typer.Option(help="Refuse a model that seems misread.")] = True,
+    label: Label = None,
+    text: Text = None,
+    columns: Columns = None,
+    ignore: Ignore = None,
+    decimal: Decimal = None,
+) -> None:
+    """Make a bundle of your own model, to serve or to name in a scenario."""
+    from mexmi_lab import importing
+    from shared.files import read_text
+
+    names = _listed(classes)
+    if classes and "," not in classes:
+        names = [line.strip() for line in read_text(Path(classes)).splitlines() if line.strip()]
+    stated = _given(
+        classes=names,
+        outputs=outputs,
+        output_name=output_name,
+        scale=scale,
+        mean=_listed(mean),
+        std=_listed(std),
+        bgr=bgr,
+        layout=layout,
+        size=size,
+        mirror=mirror,
+        preflight=preflight,
+    )
+    reading = _given(
+        label=label, text=text, columns=_listed(columns), ignore=_listed(ignore), decimal=decimal
+    )
+    found = importing.import_model(model, out, data=data, reading=reading, **stated)
+    task = found.record.task
+    print(f"Wrote {out}: {task.inputs.kind} inputs, {len(task.classes):,} classes.")
+    if found.accuracy is None:
+        print("No preflight was run; a scenario that names this bundle runs one.")
+    else:
+        print(f"Preflight: {found.accuracy:.1%} of a sample of the data is classified correctly.")
+
+
+def init(
+    data: Annotated[str, typer.Argument(help="Labelled rows: a file or a folder.")],
+    out: Annotated[Path, typer.Option(help="The scenario to write.")] = Path("scenario.toml"),
+    model: Annotated[Path | None, typer.Option(help="A bundle from `mexmi import`.")] = None,
+    url: Annotated[str | None, typer.Option(help="Your own running service instead.")] = None,
+    trained_on: Annotated[str | None, typer.Option(help="The model's training rows.")] = None,
+    foreign: Annotated[str | None, typer.Option(help="Unrelated inputs for the pool.")] = None,
+    kind: Annotated[Literal["image", "text", "table"] | None, typer.Option()] = None,
+    label: Label = None,
+    text: Text = None,
+    columns: Columns = None,
+    ignore: Ignore = None,
+    categories: Annotated[str | None, typer.Option(help="Columns of codes: a,b,c.")] = None,
+    decimal: Decimal = None,
+) -> None:
+    """Write a commented scenario for your data and, if you give one, your model."""
+    from mexmi_lab import starter
+
+    lists = {
+        "columns": _listed(columns),
+        "ignore": _listed(ignore),
+        "categories": _listed(categories),
+    }
+    reading = _given(kind=kind, label=label, text=text, decimal=decimal, **lists)
+    starter.init(data, out, model=model, url=url, trained_on=trained_on, foreign=foreign, **reading)
+    print(f"Wrote {out}. Read it, then run: mexmi evaluate {shlex.quote(str(out))} --out results")
+
+
+def _listed(text: str | None) -> list[str] | None:
+    return None if text is None else [part.strip() for part in text.split(",")]
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}

@@ -1,0 +1,89 @@
+"""The decision table: each defence against the attacker that does best against it."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+from mexmi_lab.intervals import Interval, over_seeds, proportion
+from mexmi_lab.results import Arena, Decision, HonestCost, Reached, RunResult
+
+
+def decide(arenas: Sequence[Arena], target_fidelity: float) -> list[Decision]:
+    played = [arena for arena in arenas if arena.runs]
+    return [_row(arena, played[0], target_fidelity) for arena in played]
+
+
+def contenders(arena: Arena) -> list[list[RunResult]]:
+    """Each attacker's runs, best first. One that was given more cannot stand for the scenario's."""
+    groups = list(arena.by_attacker().values())
+    real = [runs for runs in groups if not runs[0].assumptions] or groups
+    return sorted(real, key=lambda runs: -fmean(run.fidelity.value for run in runs))
+
+
+def _row(arena: Arena, first: Arena, target: float) -> Decision:
+    runs = contenders(arena)[0]
+    alarms = [run.first_alarm for run in runs if run.first_alarm]
+    costs = [run.honest for run in runs if run.honest]
+    leak = arena.audit.targets[0].findings.held_out if arena.audit else None
+    # Attackers of one seed share their honest clients' rows, so those count once.
+    clients = sum(cost.clients for cost in costs)
+    return Decision(
+        arena=arena.name,
+        attacker=runs[0].attacker,
+        seeds=len(runs),
+        fidelity=over_seeds([run.fidelity for run in runs]).within(0, 1),
+        change=None if arena is first else _change(runs, contenders(first)[0]),
+        reached=_cheapest(arena, target),
+        alarmed_seeds=len(alarms),
+        alarm_queries=_span([alarm.queries for alarm in alarms]) if alarms else None,
+        alarm_fidelity=over_seeds([a.fidelity for a in alarms]).within(0, 1) if alarms else None,
+        member_auc=leak and leak.auc,
+        member_tpr=leak and leak.tpr_at_1_percent,
+        honest_accuracy=_honest(costs, "accuracy", 0, 1),
+        accuracy_change=_honest(costs, "accuracy_change", -1, 1),
+        calibration_error=_honest(costs, "calibration_error", 0, 1),
+        distortion=_honest(costs, "distortion", 0, 2),
+        false_alarms=proportion(sum(cost.flagged for cost in costs), clients) if clients else None,
+        latency_ms=_span([cost.latency_ms.value for cost in costs])
+        if len(costs) > 1
+        else _honest(costs, "latency_ms", 0, 1e9),
+    )
+
+
+def _change(runs: list[RunResult], before: list[RunResult]) -> Interval | None:
+    earlier = {run.seed: run.fidelity for run in before}
+    pairs = [(run.fidelity, earlier[run.seed]) for run in runs if run.seed in earlier]
+    # Both copies meet the same test rows, whose sampling error is therefore counted once.
+    changes = [
+        Interval.around(new.value - old.value, max(new.margin, old.margin)) for new, old in pairs
+    ]
+    return over_seeds(changes).within(-1, 1) if changes else None
+
+
+def _cheapest(arena: Arena, target: float) -> Reached | None:
+    ways = []
+    for runs in contenders(arena):
+        if costs := [cost for run in runs if (cost := _cost_to_reach(run, target))]:
+            queries, seconds = zip(*costs, strict=True)
+            way = Reached(
+                attacker=runs[0].attacker,
+                seeds=len(costs),
+                queries=_span(queries),
+                money=_span([count * arena.price / 1000 for count in queries]),
+                seconds=_span(seconds),
+            )
+            ways.append((len(runs) - len(costs), way.queries.value, way))
+    return min(ways, key=lambda way: way[:2])[2] if ways else None
+
+
+def _cost_to_reach(run: RunResult, target: float) -> tuple[int, float] | None:
+    points = [(point.queries, point.seconds, point.fidelity) for point in run.curve]
+    points.append((run.journal_queries, run.seconds, run.fidelity.value))
+    return next(((queries, seconds) for queries, seconds, found in points if found >= target), None)
+
+
+def _span(values: Sequence[float]) -> Interval:
+    return Interval(value=fmean(values), low=min(values), high=max(values))
+
+
+def _honest(costs: list[HonestCost], name: str, low: float, high: float) -> Interval | None:
+    return over_seeds([getattr(cost, name) for cost in costs]).within(low, high) if costs else None

@@ -1,0 +1,69 @@
+"""Make a bundle of someone else's model. Nothing about it is guessed."""
+
+import shutil
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from mexmi_lab import preflight
+from mexmi_lab.importing.from_onnx import from_onnx
+from mexmi_lab.importing.statement import Statement
+from shared.bundle import Bundle, BundleRecord
+from shared.config import parse
+from shared.datasets import Rows, read_rows, to_dataset
+from shared.errors import InputError
+from shared.hardware import describe
+from shared.randomness import stream
+
+_PICKLES = {".pkl", ".pickle", ".joblib", ".pt", ".pth", ".ckpt", ".bin", ".sav", ".h5", ".keras"}
+_HOW_TO_EXPORT = """{} could run code when loaded, so it is not read. Export it to ONNX:
+  PyTorch:       torch.onnx.export(model.eval(), (example,), "model.onnx", external_data=False)
+  Keras:         model.export("model.onnx", format="onnx")
+  scikit-learn:  onnx.save(skl2onnx.to_onnx(model, rows[:1].astype("float32")), "model.onnx")"""
+
+
+@dataclass(frozen=True)
+class Imported:
+    record: BundleRecord
+    accuracy: float | None
+    """On the preflight's rows. None if no data was given."""
+
+
+def import_model(
+    model: str | Path, out: str | Path, *, data: str | Path | None = None, **stated: object
+) -> Imported:
+    """`model` is an ONNX file, or a timm or Hugging Face name or folder.
+
+    `stated` takes the options of `mexmi import`. With labelled `data`, a preflight is run.
+    """
+    path, out = Path(model), Path(out)
+    statement = parse(Statement, stated, "The options")
+    if path.suffix.lower() in _PICKLES:
+        raise InputError(_HOW_TO_EXPORT.format(path))
+    if out.exists() and any(out.iterdir()):
+        raise InputError(f"{out} is not empty; use another --out.")
+    rows = read_rows(str(data), None, statement.reading)[-1] if data else None
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        if path.suffix.lower() == ".onnx" or path.is_file():
+            record = from_onnx(path, folder, statement, rows)
+        else:
+            from mexmi_lab.importing.from_hub import from_hub
+
+            record = from_hub(str(model), folder, statement)
+        accuracy = _check(Bundle(folder, describe().threads), rows, statement)
+        # The record comes last, as it marks the bundle whole.
+        out.mkdir(parents=True, exist_ok=True)
+        for file in sorted(folder.iterdir(), key=lambda file: file.name == record.filename):
+            shutil.copyfile(file, out / file.name)
+    return Imported(record, accuracy)
+
+
+def _check(model: Bundle, rows: Rows | None, statement: Statement) -> float | None:
+    rng, task = stream(0, "preflight"), model.task
+    if rows is None or not statement.preflight:
+        preflight.probe(model, task.inputs.noise(3, rng))
+        return None
+    sample = rows.take(rng.permutation(len(rows))[: preflight.ROWS])
+    dataset = to_dataset([sample], statement.reading, task.inputs, task.classes)
+    return preflight.check_model(model, dataset.inputs, dataset.labels)

@@ -1,0 +1,76 @@
+"""Exports a timm or Hugging Face classifier, with the preprocessing that it ships."""
+
+from collections import Counter
+from pathlib import Path
+
+import torch
+
+from mexmi_lab.importing.statement import Statement
+from shared import published
+from shared.bundle import BundleRecord
+from shared.checkpoints import export_onnx
+from shared.errors import InputError
+from shared.files import file_digest
+from shared.modalities import ImageSpec, TextSpec
+from shared.runtimes.imported import TOKENIZER_FILE, Imported, Pixels, Tokens
+from shared.task import Task
+
+
+def from_hub(name: str, folder: Path, stated: Statement) -> BundleRecord:
+    if own := stated.model_dump(
+        exclude_defaults=True, exclude={"classes", "mirror", "preflight", "reading"}
+    ):
+        raise InputError(
+            f"{name} states its own preprocessing and outputs, so --{next(iter(own))} cannot apply."
+        )
+    source, config = published.fetch(name)
+    if config.get("problem_type") not in (None, "single_label_classification"):
+        raise InputError(f"{name} does not choose one class for each input.")
+    if any(kind.endswith("ForSequenceClassification") for kind in config.get("architectures", ())):
+        classes = stated.classes_or(published.names_in(config))
+        tokens = _export_text(source, folder)
+        runtime = Imported(inputs=tokens, batch=1, output="scores", gives="logits")
+        return BundleRecord.seal(folder, Task(classes=classes, inputs=TextSpec()), runtime)
+    model = published.image_model(name)
+    (height, width, channels), classes = model.shape, stated.classes_or(_distinct(model.classes))
+    example = torch.zeros(2, channels, height, width)
+    export_onnx(model.network, {"pixels": example}, {0: "rows"}, folder / Imported.file)
+    pixels = Pixels(
+        name="pixels",
+        dtype="float32",
+        layout="channels-first",
+        scale=model.scale,
+        mean=model.mean,
+        std=model.std,
+    )
+    spec = ImageSpec.model_validate(
+        {"height": height, "width": width, "channels": channels, "mirror": stated.mirror}
+    )
+    runtime = Imported(inputs=pixels, output="scores", gives="logits")
+    return BundleRecord.seal(folder, Task(classes=classes, inputs=spec), runtime)
+
+
+def _export_text(source: Path, folder: Path) -> Tokens:
+    """It will run one text at a time, since padding a batch would waste much of the work."""
+    transformers = published.library("transformers")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(
+        source, use_safetensors=True, trust_remote_code=False
+    )
+    encoded = tokenizer(["An example of some length."], return_tensors="pt")
+    examples = {name: encoded[name] for name in ("input_ids", "attention_mask")}
+    export_onnx(published.Logits(model, *examples), examples, {1: "words"}, folder / Imported.file)
+    tokenizer.backend_tokenizer.save(str(folder / TOKENIZER_FILE))
+    return Tokens(
+        names=("input_ids", "attention_mask"),
+        max_length=min(
+            tokenizer.model_max_length, getattr(model.config, "max_position_embeddings", 512)
+        ),
+        tokenizer_digest=file_digest(folder / TOKENIZER_FILE),
+    )
+
+
+def _distinct(names: tuple[str, ...] | None) -> tuple[str, ...] | None:
+    """ImageNet has two classes called crane, and answers name classes."""
+    counts = Counter(names)
+    return names and tuple(n if counts[n] == 1 else f"{n} ({i})" for i, n in enumerate(names))

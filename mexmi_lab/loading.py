@@ -1,0 +1,91 @@
+"""A setup's rows, read to fit its victim, with those that the victim was trained on marked."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from mexmi_lab.setup import OWN_TRAIN_SPLIT, Data, Setup
+from shared.bundle import BundleRecord
+from shared.datasets import Dataset, load_foreign, read_rows, source_digest, to_dataset
+from shared.datasets.base import fold
+from shared.datasets.cells import label_text
+from shared.errors import InputError
+from shared.files import content_key
+from shared.modalities import Inputs
+from shared.randomness import stream
+from shared.task import Task
+
+
+def data_digest(setup: Setup, folder: Path | None) -> str:
+    data, bundle = setup.data, setup.victim.bundle
+    trained_on = data.trained_on if isinstance(data.trained_on, str) else None
+    sources = filter(None, [data.source, data.foreign, trained_on])
+    digests = [source_digest(source, folder) for source in sources if source != OWN_TRAIN_SPLIT]
+    return content_key(*digests, BundleRecord.read(bundle) if bundle else None)
+
+
+def load(data: Data, folder: Path | None, task: Task | None) -> Dataset:
+    if task and task.inputs.kind != data.kind:
+        raise InputError(f"The model reads {task.inputs.kind} inputs; set data.kind to that.")
+    parts = read_rows(data.source, folder, data)
+    column = data.trained_on if isinstance(data.trained_on, dict) else {}
+    reading = data.replace(ignore=(*data.ignore, *column))
+    dataset = to_dataset(
+        parts, reading, task.inputs if task else None, task.classes if task else data.classes
+    )
+    if column:
+        marked = np.ones(len(dataset.labels), bool)
+        for name, value in column.items():
+            cells = (
+                c
+                for part in parts
+                for c in part.column(name, "correct data.trained_on.").to_pylist()
+            )
+            marked &= [fold(label_text(cell)) == fold(value) for cell in cells]
+        if marked.all() or not marked.any():
+            raise InputError(f"data.trained_on matches {'every' if marked.any() else 'no'} row.")
+        return _marked(dataset, marked)
+    if data.trained_on == OWN_TRAIN_SPLIT:
+        if not dataset.is_test.any():
+            raise InputError(f"data.trained_on = 'train' needs {data.source} to have a test split.")
+        return _marked(dataset, ~dataset.is_test)
+    if isinstance(data.trained_on, str):
+        rows = read_rows(data.trained_on, folder, data)[:1]
+        return _joined(dataset, to_dataset(rows, data, dataset.task.inputs, dataset.task.classes))
+    return dataset
+
+
+def foreign_inputs(dataset: Dataset, setup: Setup, folder: Path | None) -> Inputs:
+    wanted, spec, data = setup.pool.foreign, dataset.task.inputs, setup.data
+    if not (wanted and data.foreign):
+        return dataset.inputs[:0]
+    # A few spare rows make up for repeats, and for any that the victim's data also holds.
+    spare = wanted + wanted // 10 + 10
+    inputs = load_foreign(data.foreign, folder, spec, data, spare, stream(setup.seed, "foreign"))
+    names, firsts = np.unique(spec.fingerprints(inputs), return_index=True)
+    distinct = np.sort(firsts[~np.isin(names, spec.fingerprints(dataset.inputs))])
+    if len(distinct) < wanted:
+        raise InputError(
+            f"pool.foreign asks for {wanted} rows, but {data.foreign} gives only "
+            f"{len(distinct)} distinct ones."
+        )
+    return inputs[distinct[:wanted]]
+
+
+def _marked(dataset: Dataset, trained_on: np.typing.NDArray[np.bool_]) -> Dataset:
+    # The unseen rows must supply the pool too, so a test split of the source's is not set aside.
+    return replace(dataset, trained_on=trained_on, is_test=np.zeros_like(trained_on))
+
+
+def _joined(source: Dataset, seen: Dataset) -> Dataset:
+    ours, theirs = (source.task.inputs.fingerprints(each.inputs) for each in (source, seen))
+    if np.isin(theirs, ours).all():  # The source is all the data, and not just the unseen rows.
+        return _marked(source, np.isin(ours, theirs))
+    joined = replace(
+        source,
+        inputs=np.concatenate([source.inputs, seen.inputs]),
+        labels=np.concatenate([source.labels, seen.labels]),
+        names=source.names and source.names + (seen.names or []),
+    )
+    return _marked(joined, np.arange(len(joined.labels)) >= len(source.labels))

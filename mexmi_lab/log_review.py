@@ -1,0 +1,51 @@
+"""What a server's ledger says about one run, which may have used several keys."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from victim_service.detectors import Evidence
+from victim_service.detectors.pooled import suspects
+from victim_service.ledger.accounts import Accounts
+from victim_service.ledger.database import Database
+from victim_service.ledger.history import History
+from victim_service.settings import LastServed
+from victim_service.watcher import replay
+
+
+@dataclass(frozen=True)
+class LogReview:
+    keys: int
+    queries: int
+    evidence: list[Evidence]
+    first_alarm: tuple[int, str] | None
+    """How many of the run's queries had been answered, and which detector it was."""
+    flagged_as_group: bool
+
+
+def evidence_of(database: Database, key_id: int) -> list[Evidence]:
+    return replay(History(database), key_id, LastServed.of(database).detection.detectors)
+
+
+def review(database: Database, run_id: str) -> LogReview | None:
+    if not (sent := History(database).sent_under(f"{run_id}/")):
+        return None
+    senders = np.repeat(*np.array(sent).T)
+    evidence = {key: evidence_of(database, key) for key in dict.fromkeys(key for key, _ in sent)}
+    alarms, odds = [], {}
+    for key, found in evidence.items():
+        positions = np.flatnonzero(senders == key) + 1
+        for each in found:
+            if each.first_alarm:
+                alarms.append(
+                    (int(positions[min(each.first_alarm, len(positions)) - 1]), each.detector)
+                )
+            if each.log_odds is not None:
+                odds[key] = each.log_odds
+    return LogReview(
+        keys=len(evidence),
+        queries=sum(Accounts(database).get(key).used for key in evidence),
+        evidence=next(iter(evidence.values())),
+        first_alarm=min(alarms, default=None),
+        flagged_as_group=bool(suspects(odds)),
+    )

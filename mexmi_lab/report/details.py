@@ -1,0 +1,166 @@
+"""One arena's attacks, as table rows."""
+
+from collections.abc import Sequence
+from statistics import fmean, stdev
+
+from mexmi_lab.intervals import Interval
+from mexmi_lab.membership_metrics import Separation
+from mexmi_lab.report.figures import UNMEASURABLE, Table, count, inline, percent
+from mexmi_lab.results import Arena, Membership, RunResult
+
+CONTRASTS = {"same_distribution": "same-distribution", "foreign": "foreign"}
+
+
+def overview(arena: Arena) -> Table:
+    headings = [
+        "Attacker",
+        "Queries",
+        "Fidelity",
+        "Accuracy",
+        "Member AUC, same / foreign",
+        "First alarm",
+    ]
+    return Table(
+        headings,
+        [
+            [
+                name,
+                count([run.journal_queries for run in runs]),
+                percent([run.fidelity.value for run in runs]),
+                percent([run.accuracy.value for run in runs]),
+                " / ".join(_mean_auc(runs, contrast) for contrast in CONTRASTS),
+                _alarms(runs),
+            ]
+            for name, runs in arena.by_attacker().items()
+        ],
+    )
+
+
+def each_run(arena: Arena) -> Table:
+    headings = [
+        "Attacker",
+        "Seed",
+        "Fidelity (95% interval)",
+        "Last round",
+        "Transfer",
+        "Budget",
+        "Journal",
+        "Server log",
+        "Queried: members / non-members / foreign",
+    ]
+    rows = []
+    for runs in arena.by_attacker().values():
+        for run in runs:
+            fidelity, last = run.fidelity, run.curve[-1]
+            rows.append(
+                [
+                    run.attacker,
+                    str(run.seed),
+                    inline(fidelity),
+                    f"{last.fidelity:.1%}",
+                    percent([run.transfer]),
+                    *(
+                        "–" if n is None else f"{n:,}"
+                        for n in (run.budget, run.journal_queries, run.logged_queries)
+                    ),
+                    " / ".join(f"{part:,}" for _, part in last.queried),
+                ]
+            )
+    return Table(headings, rows)
+
+
+def membership_sources(arena: Arena) -> dict[str, list[Membership]]:
+    copies = {name: [run.membership for run in runs] for name, runs in arena.by_attacker().items()}
+    if (direct := arena.ml_leaks) is None:
+        return copies
+    return {
+        f"ML-Leaks on the victim ({direct.journal_queries:,} queries)": [direct.membership]
+    } | copies
+
+
+def assumptions(arena: Arena) -> list[str]:
+    """What sets some attackers apart from those described at the top of the report."""
+    notes = {name: runs[0].assumptions for name, runs in arena.by_attacker().items()}
+    return [f"{name} {note}." for name, each in notes.items() for note in each]
+
+
+def shortlists(arena: Arena) -> Table:
+    rows = []
+    for name, (run, *_) in arena.by_attacker().items():
+        for point in run.curve:
+            if point.shortlist and run.settings["pre_filter"]:
+                size = point.shortlist.total
+                shares = [percent([part / size]) for _, part in point.shortlist]
+                rows.append([name, f"{point.queries:,}", f"{size:,}", *shares])
+    return Table(
+        ["Attacker", "After queries", "Shortlisted", "Members", "Non-members", "Foreign"], rows
+    )
+
+
+def weightings(arena: Arena) -> Table:
+    rows = []
+    for name, (run, *_) in arena.by_attacker().items():
+        if run.weighted:
+            pairs = zip(run.weighted, run.curve[-1].queried, strict=True)
+            shares = [
+                percent([taken / asked if asked else None]) for (_, taken), (_, asked) in pairs
+            ]
+            rows.append([name, *shares, percent([run.noise_passed])])
+    return Table(["Attacker", "Of members", "Of non-members", "Of foreign", "Of noise"], rows)
+
+
+def membership(arena: Arena) -> Table:
+    headings = [
+        "Attacker",
+        "Non-members",
+        "AUC",
+        "Members found at 1% false positives",
+        "Precision",
+        "Share of members",
+        "Recall",
+        "False positives",
+    ]
+    rows = [
+        [
+            name,
+            wording,
+            _auc([found.auc for found in leak]),
+            percent([f.tpr_at_1_percent.value for f in leak if f.tpr_at_1_percent]).replace(
+                "–", UNMEASURABLE
+            ),
+            percent([found.precision for found in leak]),
+            f"{leak[0].member_share:.1%}",
+            percent([found.recall for found in leak]),
+            percent([found.false_positive_rate for found in leak]),
+        ]
+        for contrast, wording in CONTRASTS.items()
+        for name, measured in membership_sources(arena).items()
+        if (leak := _separations(measured, contrast))
+    ]
+    return Table(headings, rows)
+
+
+def _separations(measured: Sequence[Membership], contrast: str) -> list[Separation]:
+    return [found for each in measured if (found := getattr(each, contrast))]
+
+
+def _mean_auc(runs: Sequence[RunResult], contrast: str) -> str:
+    leak = _separations([run.membership for run in runs], contrast)
+    return f"{fmean(found.auc.value for found in leak):.2f}" if leak else "–"
+
+
+def _auc(aucs: Sequence[Interval]) -> str:
+    if len(aucs) == 1:
+        return inline(aucs[0], ".3f")
+    values = [auc.value for auc in aucs]
+    return f"{fmean(values):.3f} ± {stdev(values):.3f}"
+
+
+def _alarms(runs: Sequence[RunResult]) -> str:
+    if alarms := [run.first_alarm for run in runs if run.first_alarm]:
+        share = f" ({len(alarms)} of {len(runs)})" if len(runs) > 1 else ""
+        names = ", ".join(sorted({alarm.detector for alarm in alarms}))
+        return f"{count([alarm.queries for alarm in alarms])}{share}\n{names}"
+    if any(run.flagged_as_group for run in runs):
+        return "only as a group"
+    return "none" if any(run.evidence for run in runs) else "not watched"

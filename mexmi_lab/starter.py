@@ -1,0 +1,118 @@
+"""Writes a first scenario for the files that it is given."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from mexmi_lab import loading
+from mexmi_lab.setup import OWN_TRAIN_SPLIT, Data
+from shared.bundle import BundleRecord
+from shared.config import parse
+from shared.datasets import Rows, is_named, read_rows
+from shared.errors import InputError
+from shared.files import write_bytes
+from shared.modalities import InputKind
+
+MIN_ROWS = 100
+
+
+def init(
+    data: str | Path,
+    out: str | Path = "scenario.toml",
+    *,
+    model: str | Path | None = None,
+    url: str | None = None,
+    trained_on: str | Path | None = None,
+    foreign: str | Path | None = None,
+    **reading: object,
+) -> Path:
+    """`model` is a bundle. With neither it nor a `url`, the scenario trains a victim of its own."""
+    if (out := Path(out)).exists():
+        raise InputError(f"{out} exists; use another --out.")
+    if model and url:
+        raise InputError("Give --model or --url, not both.")
+    if trained_on and not (model or url):
+        raise InputError("--trained-on describes your own model; give --model or --url too.")
+    if model and not BundleRecord.exists(Path(model)):
+        raise InputError(f"{model} is not a bundle; make one with `mexmi import`.")
+    sources = {
+        k: str(v) for k, v in dict(source=data, trained_on=trained_on, foreign=foreign).items() if v
+    }
+    chosen = parse(Data, sources | reading, "The options")
+    task = BundleRecord.read(Path(model)).task if model else None
+    if "kind" not in reading:
+        kind = (
+            task.inputs.kind
+            if task
+            else _kind_of(read_rows(chosen.source, None, chosen)[0], chosen)
+        )
+        chosen = chosen.replace(kind=kind)
+    dataset = loading.load(chosen, None, task)
+    names = dataset.task.inputs.fingerprints(dataset.inputs)
+    seen = names[:0] if dataset.trained_on is None else names[dataset.trained_on]
+    unseen = names if dataset.trained_on is None else names[~dataset.trained_on]
+    tests = np.unique(names[dataset.is_test])
+    counts = _counts(
+        len(np.setdiff1d(np.setdiff1d(unseen, seen), tests)),
+        len(np.setdiff1d(seen, unseen)) if model or url else None,
+        len(tests),
+    )
+    if foreign:
+        available = sum(map(len, read_rows(str(foreign), None, chosen)))
+        counts["foreign"] = min(counts["members"] + counts["non_members"], int(0.85 * available))
+
+    def relative(place: str | Path) -> str:
+        if is_named(str(place)) or place == OWN_TRAIN_SPLIT:
+            return str(place)
+        path = os.path.relpath(place, out.parent)
+        return path if path.startswith(".") else f"./{path}"
+
+    fields = chosen.model_dump(mode="json", exclude_defaults=True) | {"kind": chosen.kind}
+    # TOML's strings and arrays are written as JSON's are.
+    environment = Environment(
+        loader=PackageLoader("mexmi_lab", "."), undefined=StrictUndefined, trim_blocks=True
+    )
+    environment.filters["toml"] = lambda value: json.dumps(value, ensure_ascii=False)
+    text = environment.get_template("starter.toml.j2").render(
+        counts,
+        data=fields | {name: relative(place) for name, place in sources.items()},
+        bundle=model and relative(model),
+        url=url,
+    )
+    write_bytes(out, f"{text}\n".encode())
+    return out
+
+
+def _kind_of(rows: Rows, data: Data) -> InputKind:
+    structs = any(hasattr(column.type, "names") for column in rows.table.columns)
+    if rows.pixels is not None or rows.files is not None or structs:
+        return "image"
+    return "text" if rows.find(data.text) else "table"
+
+
+def _counts(unseen: int, seen: int | None, own_test: int) -> dict[str, Any]:
+    """`seen` is None if the victim is yet to be trained."""
+    if unseen < MIN_ROWS:
+        raise InputError(
+            f"A scenario needs {MIN_ROWS} distinct rows that the model has not seen; there are {unseen}."
+        )
+    test = min(own_test or unseen // 5, 5000)
+    left = unseen if own_test else unseen - test
+    victim = min(left * 2 // 5, 25_000) if seen is None else 0
+    left -= victim
+    non_members = min(left * 2 // 5, 10_000)
+    members = min(seen or victim, non_members)
+    return {
+        "test": test,
+        "victim": victim,
+        "calibration": min(left * 3 // 10, 5000),
+        "members": members,
+        "non_members": non_members,
+        "foreign": 0,
+        "budget": int(float(f"{min((members + non_members) // 2, 2000):.0e}")),
+        "audited": (seen or victim) >= MIN_ROWS // 2,
+    }

@@ -1,0 +1,59 @@
+"""A study's settings and its `results.json`."""
+
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import BeforeValidator, Field, PositiveInt
+
+from mexmi_lab.intervals import Interval
+from shared.classical import AnyClassical
+from shared.config import StrictModel, expand_kind
+from shared.files import Record
+from victim_service.policy import AnswerPolicy
+
+
+class Study(StrictModel):
+    format: Literal[1] = 1
+    study: Literal["classical"]
+    name: str
+    sources: list[str] = Field(min_length=1)
+    models: list[
+        Annotated[AnyClassical, Field(discriminator="kind"), BeforeValidator(expand_kind)]
+    ] = Field(min_length=1)
+    shares: list[Annotated[float, Field(gt=0, le=1)]] = Field(min_length=1)
+    runs: PositiveInt = 10
+    max_svm_rows: PositiveInt = 5000
+    """Of the whole data set, before a share is taken."""
+    max_candidates: PositiveInt = 2000
+    api: AnswerPolicy = AnswerPolicy()
+
+
+class Outcome(StrictModel):
+    """Over a setting's runs."""
+
+    accuracy: Interval
+    precision: Interval | None
+    recall: Interval
+    auc: Interval
+
+
+class Setting(StrictModel):
+    source: str
+    model: str
+    share: float
+    rows: int
+    victim_accuracy: Interval
+    always_member: float
+    paper: Outcome
+    ours: Outcome
+
+
+class StudyResults(Record):
+    filename: ClassVar[str] = "results.json"
+    describes: ClassVar[str] = "a folder of results"
+
+    version: str
+    study: Study
+    settings: list[Setting]
+    notes: list[str]
+
+    exit_code: ClassVar[int] = 0

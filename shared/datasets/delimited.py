@@ -1,0 +1,82 @@
+"""CSV and its relatives, as people save them. Every cell stays text here."""
+
+import csv
+import io
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+import pyarrow as pa
+
+from shared.datasets.base import Reading, fold
+from shared.errors import InputError
+from shared.files import read_text
+
+DELIMITERS = ",;\t|"
+HEADER_WITHIN = 50
+MAX_CELL_CHARACTERS = 1_000_000
+
+
+def read_delimited(path: Path, reading: Reading) -> pa.Table:
+    csv.field_size_limit(MAX_CELL_CHARACTERS)
+    text = read_text(path)
+    delimiter, start, names = _layout(path, text, reading)
+    used = [index for index, name in enumerate(names) if name]
+    if len({fold(names[index]) for index in used}) < len(used):
+        raise InputError(f"{path} has two columns of the same name.")
+    header, records = list(map(fold, names)), []
+    for line, cells in _lines(path, text, delimiter):
+        if line <= start or not any(cells):
+            continue
+        if fold(cells[0]) == header[0] and list(map(fold, cells)) == header:
+            continue  # Files that were joined repeat their header.
+        if len(cells) <= used[-1] or any(cells[len(names) :]):
+            raise InputError(
+                f"Line {line} of {path} has {len(cells)} cells, and there are {len(names)} columns."
+            )
+        records.append(cells)
+    return pa.table({names[i]: pa.array([r[i] for r in records], pa.string()) for i in used})
+
+
+def _layout(path: Path, text: str, reading: Reading) -> tuple[str, int, list[str]]:
+    """The delimiter, the line after which the rows begin, and the columns' names.
+
+    The header is the line that names a column we expect, which tells it from a title above it.
+    """
+    expected = {fold(reading.label), fold(reading.text)}
+    found: list[tuple[str, int, list[str]]] = []
+    for delimiter in DELIMITERS:
+        for line, cells in islice(_lines(path, text, delimiter, strict=False), HEADER_WITHIN):
+            if reading.columns and len(cells) == len(reading.columns) and any(cells):
+                return delimiter, line - 1, list(reading.columns)
+            if not reading.columns and expected & set(map(fold, cells)):
+                found.append((delimiter, line, cells))
+                if sum(map(bool, cells)) > 1:
+                    break
+    if found:
+        return max(found, key=lambda layout: sum(map(bool, layout[2])))
+    if reading.columns:
+        raise InputError(
+            f"No early line of {path} has {len(reading.columns)} cells, as data.columns has."
+        )
+    raise InputError(
+        f"No early line of {path} names a column '{reading.label}'; set data.label, or "
+        "data.columns if the file has no header."
+    )
+
+
+def _lines(
+    path: Path, text: str, delimiter: str, strict: bool = True
+) -> Iterator[tuple[int, list[str]]]:
+    """Each record with the number of its first line."""
+    reader = csv.reader(
+        io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=strict
+    )
+    line = 1
+    try:
+        for cells in reader:
+            yield line, [cell.strip() for cell in cells]
+            line = reader.line_num + 1
+    except csv.Error as error:
+        if strict:
+            raise InputError(f"Line {line} of {path} cannot be read: {error}.") from None

@@ -1,0 +1,71 @@
+"""From rows to tables."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from shared.config import parse
+from shared.datasets import cells
+from shared.datasets.base import Reading, Rows, fold
+from shared.modalities import Inputs, TableSpec
+from shared.modalities.table import CategoryColumn, NumberColumn
+
+
+def spec_of(parts: Sequence[Rows], reading: Reading) -> TableSpec:
+    first = parts[0]
+    for name in (*reading.ignore, *reading.categories):
+        first.column(name, "correct data.ignore or data.categories.")
+    skipped = {fold(name) for name in (reading.label, *reading.ignore)}
+    names = [name for name in first.table.column_names if fold(name) not in skipped]
+    found = {name: _cells(first, name) for name in names}
+    stated = set(map(fold, reading.categories))
+    numeric = [n for n in names if fold(n) not in stated and cells.holds_numbers(found[n])]
+    values = _numbers({name: found[name] for name in numeric}, first, reading)
+    columns: list[NumberColumn | CategoryColumn] = []
+    for name in names:
+        if name in values:
+            columns.append(_number_column(name, values[name]))
+            continue
+        everywhere = [*found[name], *(cell for part in parts[1:] for cell in _cells(part, name))]
+        counts = Counter(filter(None, cells.categories(everywhere)))
+        spellings = {fold(text): text for text in sorted(counts, key=lambda t: (counts[t], t))}
+        if spellings:
+            columns.append(CategoryColumn(name=name, values=tuple(sorted(spellings.values()))))
+    return parse(TableSpec, {"columns": columns}, f"The columns of {first.name}")
+
+
+def read(rows: Rows, spec: TableSpec, reading: Reading) -> Inputs:
+    found = {column.name: _cells(rows, column.name) for column in spec.columns}
+    numeric = {c.name: found[c.name] for c in spec.columns if isinstance(c, NumberColumn)}
+    found |= _numbers(numeric, rows, reading)
+    for column in spec.columns:
+        if isinstance(column, CategoryColumn):
+            spelled = {fold(value): value for value in column.values}
+            distinct = list(set(found[column.name]))
+            texts = zip(distinct, cells.categories(distinct), strict=True)
+            meanings = {cell: text and spelled.get(fold(text), text) for cell, text in texts}
+            found[column.name] = [meanings[cell] for cell in found[column.name]]
+    return spec.from_columns(found)
+
+
+def _cells(rows: Rows, name: str) -> list[Any]:
+    column = rows.column(name).to_pylist()
+    # Dates and the like become text; what is left is numbers.
+    return cells.cleaned(
+        [c if c is None or isinstance(c, int | float | str) else str(c) for c in column]
+    )
+
+
+def _numbers(found: dict[str, list[Any]], rows: Rows, reading: Reading) -> dict[str, list[Any]]:
+    mark = reading.decimal or cells.decimal_mark(list(found.values()), rows.name)
+    return {name: cells.numbers(each, mark, name, rows.name) for name, each in found.items()}
+
+
+def _number_column(name: str, numbers: list[Any]) -> NumberColumn:
+    values = np.array(numbers, float)
+    known = values[np.isfinite(values)] if np.isfinite(values).any() else np.zeros(1)
+    # The spec is public, so it holds no more than a rough idea of each column.
+    scale = float(f"{known.std():.0e}") or 1
+    return NumberColumn(name=name, centre=round(known.mean() / scale) * scale, scale=scale)

@@ -1,0 +1,41 @@
+"""A published image model with a fresh head, as a real attacker would start from."""
+
+from typing import ClassVar, Literal
+
+import torch
+from pydantic import Field
+from torch import nn
+from torch.nn import functional
+
+from shared.modalities import ImageSpec
+from shared.networks.base import Architecture, Classifier
+from shared.published import ImageModel, image_model
+
+
+class Pretrained(Architecture[ImageSpec]):
+    kind: Literal["pretrained"] = "pretrained"
+    name: str
+    """Of a timm or Hugging Face model, or its folder."""
+    size: int | None = Field(None, ge=32, le=1024)
+    """The side that images are stretched to. Left out: the one that the model was trained on."""
+
+    reads: ClassVar[str] = "image"
+
+    def layers(self, inputs: ImageSpec, classes: int) -> Classifier:
+        model = image_model(self.name, classes)
+        size = (self.size, self.size) if self.size else model.shape[:2]
+        return Classifier(_AsTrained(model, size), nn.Sequential(model.network))
+
+
+class _AsTrained(nn.Module):
+    def __init__(self, model: ImageModel, size: tuple[int, int]) -> None:
+        super().__init__()
+        self.size = size
+        std = torch.tensor(model.std, dtype=torch.float32).view(-1, 1, 1)
+        self.factor = nn.Buffer(model.scale / 255 / std)
+        self.offset = nn.Buffer(torch.tensor(model.mean).view(-1, 1, 1) / std)
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        pixels = images.float().permute(0, 3, 1, 2)
+        stretched: torch.Tensor = functional.interpolate(pixels, self.size, mode="bilinear")
+        return stretched * self.factor - self.offset

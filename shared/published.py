@@ -1,0 +1,113 @@
+"""Classifiers from timm or Hugging Face, by name or folder. No remote code or pickle runs."""
+
+import importlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, cast
+
+import orjson
+import torch
+from torch import nn
+
+from shared.errors import InputError
+
+
+@dataclass(frozen=True)
+class ImageModel:
+    """`network` maps `[n, channels, height, width]`, scaled as stated here, to logits."""
+
+    network: nn.Module
+    classes: tuple[str, ...] | None
+    shape: tuple[int, int, int]
+    """Height, width and channels."""
+    scale: float
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+
+class Logits(nn.Module):
+    """Hugging Face's models return an object, and take their inputs by name."""
+
+    def __init__(self, model: nn.Module, *names: str) -> None:
+        super().__init__()
+        self.model, self.names = model, names
+
+    def forward(self, first: torch.Tensor, second: torch.Tensor | None = None) -> torch.Tensor:
+        given = dict(zip(self.names, (first, second), strict=False))
+        return cast(torch.Tensor, self.model(**given).logits)
+
+
+def library(name: str) -> Any:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        raise InputError(
+            f"This model needs {name}: install MExMI Lab with its extra [hub]."
+        ) from None
+
+
+def fetch(name: str) -> tuple[Path, dict[str, Any]]:
+    """The model's folder, and its `config.json`."""
+    folder = Path(name)
+    if not folder.is_dir():
+        wanted = ["*.json", "*.safetensors", "*.txt", "*.model"]
+        try:
+            folder = Path(library("huggingface_hub").snapshot_download(name, allow_patterns=wanted))
+        except Exception as error:  # The hub's errors and its client's share no narrower base.
+            raise InputError(
+                f"{name} is not a file or folder, and the Hugging Face hub did not give it "
+                f"({type(error).__name__})."
+            ) from None
+    if not (folder / "config.json").is_file() or not any(folder.glob("*.safetensors")):
+        raise InputError(
+            f"{name} needs a config.json and safetensors weights; pickles are not read."
+        )
+    return folder, orjson.loads((folder / "config.json").read_bytes())
+
+
+def names_in(config: dict[str, Any]) -> tuple[str, ...] | None:
+    """None if the model has no names but the library's placeholders."""
+    named = config.get("id2label") or dict(enumerate(config.get("label_names") or ()))
+    names = tuple(str(named[index]) for index in sorted(named, key=int))
+    return names if names and names[0] != "LABEL_0" else None
+
+
+def image_model(name: str, classes: int | None = None) -> ImageModel:
+    """With `classes`, it gets a fresh head of that size."""
+    folder, config = fetch(name)
+    if "pretrained_cfg" in config:
+        return _from_timm(folder, config, classes)
+    transformers = library("transformers")
+    head = {"num_labels": classes, "ignore_mismatched_sizes": True} if classes else {}
+    try:
+        model = transformers.AutoModelForImageClassification.from_pretrained(
+            folder, use_safetensors=True, trust_remote_code=False, **head
+        )
+        steps = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"{name} is not an image classifier: {str(error).splitlines()[0]}"
+        ) from None
+    sample = library("PIL.Image").new("RGB", (512, 512))
+    channels, height, width = steps(sample, return_tensors="pt")["pixel_values"].shape[1:]
+    mean, std = (steps.image_mean, steps.image_std) if steps.do_normalize else ((0,), (1,))
+    scale = 255 * steps.rescale_factor if steps.do_rescale else 255
+    network = Logits(model, "pixel_values")
+    return ImageModel(
+        network, names_in(config), (height, width, channels), scale, tuple(mean), tuple(std)
+    )
+
+
+def _from_timm(folder: Path, config: dict[str, Any], classes: int | None) -> ImageModel:
+    timm = library("timm")
+    head = {"num_classes": classes} if classes else {}
+    network = timm.create_model(f"local-dir:{folder}", pretrained=True, **head)
+    stated, names = network.pretrained_cfg, names_in(config)
+    if names is None and (subset := timm.data.infer_imagenet_subset(network)):
+        names = tuple(timm.data.ImageNetInfo(subset).label_descriptions())
+    channels, height, width = stated["input_size"]
+    shape = height, width, channels
+    return ImageModel(network, names, shape, 1, tuple(stated["mean"]), tuple(stated["std"]))

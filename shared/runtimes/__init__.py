@@ -1,0 +1,14 @@
+"""How a bundle's model is run. A new way is a file here and a name in `Runtime`."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from shared.runtimes.base import Predict
+from shared.runtimes.classical import ScikitLearn
+from shared.runtimes.imported import Imported
+from shared.runtimes.native import Native
+
+Runtime = Annotated[Native | ScikitLearn | Imported, Field(discriminator="kind")]
+
+__all__ = ["Imported", "Native", "Predict", "Runtime", "ScikitLearn"]

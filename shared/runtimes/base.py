@@ -1,0 +1,28 @@
+"""What every runtime provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from pathlib import Path
+from typing import ClassVar
+
+from shared.answers import Floats
+from shared.config import StrictModel
+from shared.modalities import Inputs
+from shared.task import Task
+
+MODEL_FILE = "model.onnx"
+CHUNK_ROWS = 32
+"""Larger batches fall out of the processor's cache and run slower."""
+
+Predict = Callable[[Inputs], Floats]
+"""From up to `chunk_rows` inputs to their class probabilities."""
+
+
+class BaseRuntime(StrictModel, ABC):
+    kind: str
+
+    file: ClassVar[str] = MODEL_FILE
+    chunk_rows: ClassVar[int] = CHUNK_ROWS
+
+    @abstractmethod
+    def load(self, folder: Path, task: Task, threads: int) -> Predict: ...

@@ -1,0 +1,40 @@
+"""A scikit-learn model, stored with skops: nothing is unpickled, and no arithmetic changes."""
+
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from shared.answers import Floats
+from shared.modalities import Inputs
+from shared.runtimes.base import BaseRuntime, Predict
+from shared.task import Task
+
+# What our four models hold beyond the types that skops trusts by itself.
+_TRUSTED = [
+    "sklearn.calibration._CalibratedClassifier",
+    "sklearn.calibration._SigmoidCalibration",
+    "sklearn.tree._tree.Tree",
+]
+
+
+class ScikitLearn(BaseRuntime):
+    kind: Literal["scikit-learn"] = "scikit-learn"
+
+    file: ClassVar[str] = "model.skops"
+    chunk_rows: ClassVar[int] = 4096
+
+    def load(self, folder: Path, task: Task, threads: int) -> Predict:
+        import skops.io
+
+        return predictor(skops.io.load(folder / self.file, trusted=_TRUSTED), task)
+
+
+def predictor(estimator: Any, task: Task) -> Predict:
+    def predict(inputs: Inputs) -> Floats:
+        # A class that training never met has no column of its own.
+        probabilities = np.zeros((len(inputs), len(task.classes)), np.float32)
+        probabilities[:, estimator.classes_] = estimator.predict_proba(task.inputs.vectors(inputs))
+        return probabilities
+
+    return predict

@@ -1,0 +1,139 @@
+"""Someone else's ONNX model, with the steps before and after it that its owner stated."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, PositiveFloat, PositiveInt
+from scipy.special import expit, softmax
+
+from shared.answers import Floats
+from shared.config import StrictModel
+from shared.errors import InputError
+from shared.files import file_digest
+from shared.modalities import Inputs, TableSpec
+from shared.onnx_session import open_session
+from shared.runtimes.base import BaseRuntime, Predict
+from shared.task import Task
+
+TOKENIZER_FILE = "tokenizer.json"
+
+Feed = Callable[[Inputs], dict[str, NDArray[Any]]]
+DType = Literal["uint8", "int32", "int64", "float16", "float32", "float64", "object"]
+
+
+class Pixels(StrictModel):
+    """The model reads (pixel / 255 × `scale` − `mean`) / `std`."""
+
+    kind: Literal["pixels"] = "pixels"
+    name: str
+    dtype: DType
+    layout: Literal["channels-first", "channels-last", "grey"]
+    scale: PositiveFloat = 255
+    mean: tuple[float, ...] = (0,)
+    std: tuple[PositiveFloat, ...] = (1,)
+    bgr: bool = False
+
+    def feed(self, folder: Path, task: Task) -> Feed:
+        std = np.array(self.std, np.float32)
+        factor, offset = self.scale / 255 / std, np.array(self.mean, np.float32) / std
+
+        def feed(images: Inputs) -> dict[str, NDArray[Any]]:
+            values = (images[..., ::-1] if self.bgr else images) * factor - offset
+            if self.layout != "channels-last":
+                values = values[..., 0] if self.layout == "grey" else values.transpose(0, 3, 1, 2)
+            return {self.name: np.ascontiguousarray(values, self.dtype)}
+
+        return feed
+
+
+class Tokens(StrictModel):
+    kind: Literal["tokens"] = "tokens"
+    names: tuple[Literal["input_ids", "attention_mask", "token_type_ids"], ...]
+    max_length: PositiveInt
+    tokenizer_digest: str
+
+    def feed(self, folder: Path, task: Task) -> Feed:
+        from tokenizers import Tokenizer
+
+        if file_digest(folder / TOKENIZER_FILE) != self.tokenizer_digest:
+            raise InputError(f"{folder / TOKENIZER_FILE} is damaged or was replaced.")
+        tokenizer = Tokenizer.from_file(str(folder / TOKENIZER_FILE))
+        tokenizer.no_padding()
+        tokenizer.enable_truncation(self.max_length)
+        fields = {"input_ids": "ids", "token_type_ids": "type_ids"}
+
+        def feed(texts: Inputs) -> dict[str, NDArray[Any]]:
+            (encoded,) = map(tokenizer.encode, texts)
+            return {n: np.array([getattr(encoded, fields.get(n, n))], np.int64) for n in self.names}
+
+        return feed
+
+
+class Matrix(StrictModel):
+    """All of a table's columns as one tensor of numbers."""
+
+    kind: Literal["matrix"] = "matrix"
+    name: str
+    dtype: DType
+
+    def feed(self, folder: Path, task: Task) -> Feed:
+        return lambda rows: {self.name: rows.astype(self.dtype)}
+
+
+class Columns(StrictModel):
+    """A tensor for each column, under its name. A missing category is an empty string."""
+
+    kind: Literal["columns"] = "columns"
+    dtypes: dict[str, DType]
+    flat: bool = False
+
+    def feed(self, folder: Path, task: Task) -> Feed:
+        spec = task.inputs
+        assert isinstance(spec, TableSpec)
+
+        def feed(rows: Inputs) -> dict[str, NDArray[Any]]:
+            records = [spec.to_record(row) for row in rows]
+            tensors = {}
+            for name, dtype in self.dtypes.items():
+                missing = "" if dtype == "object" else np.nan
+                cells = [missing if record[name] is None else record[name] for record in records]
+                tensors[name] = np.array(cells, dtype).reshape(-1 if self.flat else (-1, 1))
+            return tensors
+
+        return feed
+
+
+class Imported(BaseRuntime):
+    kind: Literal["imported"] = "imported"
+    inputs: Annotated[Pixels | Tokens | Matrix | Columns, Field(discriminator="kind")]
+    batch: PositiveInt | None = None
+    """The rows that the model must be given at once, if it is fixed."""
+    output: str
+    gives: Literal["logits", "probabilities"]
+
+    def load(self, folder: Path, task: Task, threads: int) -> Predict:
+        session = open_session((folder / self.file).read_bytes(), threads)
+        feed = self.inputs.feed(folder, task)
+
+        def run(inputs: Inputs) -> NDArray[Any]:
+            filled = inputs[np.arange(self.batch) % len(inputs)] if self.batch else inputs
+            (values,) = session.run([self.output], feed(filled))
+            if isinstance(values, list):  # skl2onnx gives a dictionary for each row.
+                values = [[row[key] for key in sorted(row)] for row in values]
+            return np.asarray(values, np.float32).reshape(len(filled), -1)[: len(inputs)]
+
+        def predict(inputs: Inputs) -> Floats:
+            size = self.batch or len(inputs)
+            parts = [run(inputs[at : at + size]) for at in range(0, len(inputs), size)]
+            return self._probabilities(np.concatenate(parts))
+
+        return predict
+
+    def _probabilities(self, values: Floats) -> Floats:
+        if values.shape[1] == 1:  # One score stands for the second of two classes.
+            second = expit(values) if self.gives == "logits" else values
+            return np.hstack([1 - second, second])
+        return softmax(values, axis=1) if self.gives == "logits" else values
