@@ -8,7 +8,7 @@ demo: install
 	$(BIN)/mexmi demo
 
 test: install-dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
 
 lint: install-dev
 	$(BIN)/ruff check .

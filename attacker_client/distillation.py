@@ -31,6 +31,7 @@ MAX_CONSIDERED = 50_000
 QUICK_SHARE = 0.3
 """Of the steps, what a copy gets that is not the last."""
 VALIDATION_SHARE = 0.15
+ROWS_A_CLASS_TO_JUDGE = 40
 
 
 class Distillation(StrictModel):
@@ -80,11 +81,15 @@ class Student:
             train(network, objective, recipe.min_steps, spec, gentler, "Teaching itself")
         return _scaled(network, self._temperature(held))
 
-    def adapted_to(self, held: Answered, rng: np.random.Generator) -> "Student":
+    def adapted_to(
+        self, held: Answered, rng: np.random.Generator, quick: bool = False
+    ) -> "Student":
         """If the scores look perturbed, try going without them, and keep what validates better."""
-        count = int(VALIDATION_SHARE * len(held))
-        if count == 0 or not looks_perturbed(held.answers, len(self.pool.task.classes)):
-            return self
+        trusting, wary = (replace(self, trusts_scores=trusts) for trusts in (True, False))
+        if not looks_perturbed(held.answers, len(self.pool.task.classes)):
+            return trusting
+        if quick or (count := int(VALIDATION_SHARE * len(held))) == 0:
+            return wary
         validation, rest = (
             Answered(held.inputs[rows], rows, held.answers[rows])
             for rows in np.split(rng.permutation(len(held)), [count])
@@ -95,7 +100,7 @@ class Student:
             says = predict(network, self.pool.task.inputs, validation.inputs).argmax(axis=1)
             return float((says == validation.answers.labels[:, 0]).mean())
 
-        return max([replace(self, trusts_scores=False), self], key=agreement)
+        return max([wary, trusting], key=agreement)
 
     def _reads_scores(self, held: Answered) -> bool:
         return self.trusts_scores and not held.answers.are_labels_only
@@ -154,7 +159,7 @@ def looks_perturbed(answers: Answers, classes: int) -> bool:
         return False
     if np.quantile(answers.scores[:, 0], 0.99) < 0.98:
         return True
-    if answers.labels.shape[1] < 2 or classes < 3:
+    if answers.labels.shape[1] < 2 or classes < 3 or len(answers) < ROWS_A_CLASS_TO_JUDGE * classes:
         return False
     first, second = answers.labels[:, :2].T
     rivals = np.zeros((classes, classes))

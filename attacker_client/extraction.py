@@ -214,8 +214,8 @@ class _Extraction:
 
     def _train(self, held: Answered) -> Classifier:
         path = records.round_weights(self._folder, self._oracle.spent)
-        if self._student and self._is_last:
-            self._student = self._student.adapted_to(held, self._stream("adapt"))
+        if self._student:
+            self._student = self._student.adapted_to(held, self._stream("adapt"), not self._is_last)
         if not path.exists():
             save_weights(path, self._network, self._fit(held, self._stream("train", len(held))))
         return load_weights(path, self._task)

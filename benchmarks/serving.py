@@ -120,10 +120,12 @@ class Benchmark:
             peers[name] = (self.best_peer(name, candidates, requests), requests, candidates)
         with ExitStack() as stack:
             plain = stack.enter_context(self.ours("--detector", "none"))
-            watched = stack.enter_context(self.ours())
+            watched = stack.enter_context(self.ours("--detector", "prada"))
+            both = stack.enter_context(self.ours())
             small = {
                 "1 image a request": partial(self.rate, plain.url, single),
                 "1 image a request, PRADA catching up": partial(self.with_prada, watched),
+                "the same with both detectors": partial(self.with_prada, both),
             }
             for name, (start, requests, _) in peers.items():
                 small[name] = partial(self.peer_rate, start, requests)
@@ -281,6 +283,11 @@ class Benchmark:
         return [
             ("1 image a request, over the faster peer", m["1 image a request"] / peer, 2),
             ("the same with PRADA on", m["1 image a request, PRADA catching up"] / peer, 1.2),
+            (
+                "both detectors, over PRADA alone",
+                m["the same with both detectors"] / m["1 image a request, PRADA catching up"],
+                0.9,
+            ),
             (
                 "256 a request, over the bare model",
                 m["256 images a request"] / m["bare model"],

@@ -29,7 +29,7 @@ from shared.recipes import FastRecipe
 from victim_service.policy import AnswerPolicy
 
 ROWS = 1000
-STEPS = (30, 80, 200, 500)
+STEPS = (30, 80, 200, 400)
 KINDS = ("none", "augmented", "transferred")
 
 

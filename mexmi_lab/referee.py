@@ -26,6 +26,7 @@ from shared.files import read_array
 from shared.gradients import step_away
 from shared.networks.pretrained import Pretrained
 from shared.pool import Pool
+from shared.progress import track
 from shared.randomness import stream
 from shared.training import predict
 from victim_service.ledger.database import Database
@@ -67,11 +68,11 @@ class Referee:
         first_alarm = None
         if log and log.first_alarm:
             queries, detector = log.first_alarm
-            stolen = (
-                fidelity
-                if queries == outcome.queries
-                else self._agreement(copy_after(queries, pool, folder, given or Given()))[0]
-            )
+            stolen = fidelity
+            if queries < outcome.queries:
+                with track("  as it was at the first alarm", 1) as advance:
+                    stolen, _ = self._agreement(copy_after(queries, pool, folder, given or Given()))
+                    advance(1)
             first_alarm = FirstAlarm(detector=detector, queries=queries, fidelity=stolen)
         return RunResult(
             attacker=name,

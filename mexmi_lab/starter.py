@@ -39,9 +39,8 @@ def init(
         raise InputError("--trained-on describes your own model; give --model or --url too.")
     if model and not BundleRecord.exists(Path(model)):
         raise InputError(f"{model} is not a bundle; make one with `mexmi import`.")
-    sources = {
-        k: str(v) for k, v in dict(source=data, trained_on=trained_on, foreign=foreign).items() if v
-    }
+    places = {"source": data, "trained_on": trained_on, "foreign": foreign}
+    sources = {name: str(place) for name, place in places.items() if place}
     chosen = parse(Data, sources | reading, "The options")
     task = BundleRecord.read(Path(model)).task if model else None
     if "kind" not in reading:
@@ -97,9 +96,7 @@ def _kind_of(rows: Rows, data: Data) -> InputKind:
 def _counts(unseen: int, seen: int | None, own_test: int) -> dict[str, Any]:
     """`seen` is None if the victim is yet to be trained."""
     if unseen < MIN_ROWS:
-        raise InputError(
-            f"A scenario needs {MIN_ROWS} distinct rows that the model has not seen; there are {unseen}."
-        )
+        raise InputError(f"A scenario needs {MIN_ROWS} distinct unseen rows; there are {unseen}.")
     test = min(own_test or unseen // 5, 5000)
     left = unseen if own_test else unseen - test
     victim = min(left * 2 // 5, 25_000) if seen is None else 0

@@ -2,8 +2,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-from mexmi_lab.preparation import prepare
-from mexmi_lab.scenario import load_scenario
+from mexmi_lab import prepare
 from mexmi_lab.truth import Truth
 from shared.bundle import Bundle
 from shared.pool import Pool
@@ -46,7 +45,7 @@ def tiny_scenario(tmp_path_factory):
 def prepared(tiny_scenario, tmp_path_factory):
     """The tiny scenario's three folders. Tests copy them before changing anything."""
     folder = tmp_path_factory.mktemp("prepared")
-    prepare(load_scenario(str(tiny_scenario)), folder)
+    prepare(tiny_scenario, folder)
     return folder
 
 

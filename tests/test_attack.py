@@ -102,6 +102,7 @@ def test_a_finished_run_needs_no_server_and_a_changed_one_is_refused(finished, s
         run(server.url, key, Pool.of(pool.task, pool.inputs[1:]), folder)
 
 
+@pytest.mark.slow
 def test_killed_repeatedly_it_ends_like_an_unbroken_run(finished, server, key, prepared, tmp_path):
     (tmp_path / "quick.toml").write_text(QUICK_ATTACK_TOML)
     out = tmp_path / "run"

@@ -14,6 +14,7 @@ import yaml
 from mexmi_lab.results import Results
 from tests.support.postgres import Postgres
 from tests.support.processes import MEXMI, environment, free_port, wait_until
+from tests.support.scenarios import timeless
 
 ROOT = Path(__file__).parents[1]
 SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
@@ -123,7 +124,7 @@ def test_up_writes_a_report_and_a_second_up_reuses_the_run(tmp_path, victim, dig
                 assert reply.status_code == 200
             results.append(Results.read(tmp_path / "reports/demo"))
             (tmp_path / "reports/demo/report.html").unlink()
-    assert results[0] == results[1]
+    assert timeless(results[0]) == timeless(results[1])
     assert [(run.journal_queries, run.logged_queries) for run in results[1].runs] == [
         (150, 150)
     ] * 2

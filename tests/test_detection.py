@@ -43,6 +43,7 @@ def evidence_at(server, queries, key_id=1):
     return wait_until(caught_up)
 
 
+@pytest.mark.slow
 def test_state_survives_a_crash_a_restart_and_pruning(victim, digits, tmp_path):
     with Server(victim.folder, tmp_path) as server:
         server.infer(digits[:700])

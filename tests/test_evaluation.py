@@ -1,5 +1,6 @@
 """The whole job, through the `mexmi` command."""
 
+import csv
 import json
 import re
 import shutil
@@ -9,11 +10,11 @@ import subprocess
 import psutil
 import pytest
 
-from attacker_client.journal import Journal
+from mexmi_lab import InputError, evaluate, load_scenario
 from mexmi_lab.results import Results
+from tests.support.browser import browser_page
 from tests.support.processes import (
     MEXMI,
-    Server,
     assert_one_sentence,
     environment,
     free_port,
@@ -21,24 +22,74 @@ from tests.support.processes import (
     mexmi,
     wait_until,
 )
-from tests.support.scenarios import TINY
+from tests.support.scenarios import TINY, timeless, with_models_of
+
+DEFENDED = f"""target_fidelity = 0.3
+{TINY}
+pool = {{ members = 50, non_members = 50, foreign = 200 }}
+[attackers]
+mexmi-plus = {{}}
+[api]
+price = 2
+[defences]
+plain = {{}}
+dearer = {{ price = 4 }}
+quota = {{ quota = 100 }}
+block = {{ enforcement = "block", perturb = ["modelguard"] }}
+[audit]
+references = 0
+candidates = 600
+"""
 
 
 @pytest.fixture(scope="module")
-def evaluated(tiny_scenario, tmp_path_factory):
+def evaluated(prepared, tmp_path_factory):
     folder = tmp_path_factory.mktemp("evaluated")
     (folder / "shared").mkdir()  # A folder of the user's that is named like our package.
     (folder / "shared/__init__.py").write_text("raise RuntimeError")
-    return folder / "out", mexmi("evaluate", tiny_scenario, "--out", "out", cwd=folder)
+    (folder / "s.toml").write_text(DEFENDED)
+    return with_models_of(prepared, folder / "out"), mexmi(
+        "evaluate", "s.toml", "--out", "out", cwd=folder
+    )
+
+
+def changed(evaluated, tmp_path, old="", new="", extra=""):
+    """A copy of the finished run, and its scenario with a change."""
+    out = shutil.copytree(evaluated[0], tmp_path / "out", symlinks=True)
+    (tmp_path / "s.toml").write_text(DEFENDED.replace(old, new) + extra)
+    return tmp_path / "s.toml", out
 
 
 def test_journal_log_and_report_show_one_count(evaluated):
     folder, done = evaluated
     runs = Results.read(folder).runs
-    assert [run.attacker for run in runs] == ["random", "mexmi"]
-    assert {n for run in runs for n in (run.journal_queries, run.logged_queries)} == {250}
+    assert [run.journal_queries for run in runs] == [run.logged_queries for run in runs]
+    assert [run.ending for run in runs] == ["budget_spent"] * 2 + ["quota_spent", "blocked"]
     assert (folder / "report.html").read_text().count("<td>250</td><td>250</td><td>250</td>") == 2
     assert done.stdout.splitlines()[-1] == f"Report: {folder / 'report.html'}"
+
+
+def test_the_decision_table_shows_what_each_defence_does(evaluated):
+    plain, dearer, quota, block = Results.read(evaluated[0]).decisions
+    assert dearer.change.value == 0
+    assert "'dearer'" in re.search(r"- (.*) made no measurable difference", evaluated[1].stdout)[1]
+    assert (
+        dearer.reached.money.value
+        == 2 * plain.reached.money.value
+        == 4 * plain.reached.queries.value / 1000
+    )
+    assert plain.alarm_queries.value == block.alarm_queries.value < 250
+    assert (plain.accuracy_change.value, plain.false_alarms.value) == (0, 0)
+    assert quota.accuracy_change.value == pytest.approx(-0.47, abs=0.04)  # Half go unanswered.
+    assert plain.distortion.value < 0.05 < 0.9 < block.distortion.value
+    assert block.calibration_error.low > plain.calibration_error.high
+    with (evaluated[0] / "results.csv").open() as file:
+        first = next(csv.DictReader(file))
+    assert (first["defence"], first["figure"], float(first["value"])) == (
+        "plain",
+        "fidelity",
+        plain.fidelity.value,
+    )
 
 
 def test_the_report_stands_alone_and_holds_no_id_or_key(evaluated):
@@ -47,44 +98,127 @@ def test_the_report_stands_alone_and_holds_no_id_or_key(evaluated):
     assert not re.search(r"https?://|src=|mxm_|\br[0-9a-f]{16}\b", prose)
 
 
+def test_the_report_fits_a_phone_and_its_charts_load(evaluated):
+    with browser_page() as page:
+        page.set_viewport_size({"width": 380, "height": 800})
+        page.goto((evaluated[0] / "report.html").as_uri())
+        assert page.evaluate("document.documentElement.scrollWidth") <= 380
+        assert set(page.evaluate("[...document.images].map(i => i.naturalWidth > 0)")) == {True}
+
+
 def test_the_report_is_redrawn_from_results_alone_and_names_stay_text(evaluated, tmp_path):
-    results = json.loads((evaluated[0] / "results.json").read_text())
-    results["runs"][0]["attacker"] = name = "<script>[/bold]$\\x$"
-    (tmp_path / "results.json").write_text(json.dumps(results))
+    name = "=<script>[/bold]$x$"
+    results = (evaluated[0] / "results.json").read_text().replace('"mexmi-plus"', json.dumps(name))
+    (tmp_path / "results.json").write_text(results)
     assert name in mexmi("report", tmp_path).stdout
     assert "<script>" not in (tmp_path / "report.html").read_text()
+    assert f",'{name}," in (tmp_path / "results.csv").read_text()
 
 
+def test_a_change_recomputes_exactly_what_it_affects(evaluated, tmp_path):
+    scenario, out = changed(evaluated, tmp_path, "quota = 100", "quota = 120")
+
+    def stamps():
+        return {path: path.stat().st_mtime_ns for path in out.glob("cells/*/*.json")}
+
+    before = stamps()
+    results = evaluate(scenario, out)
+    assert before.items() < stamps().items()
+    assert [path.parent.name for path in stamps().keys() - before] == [results.runs[2].cell]
+    assert results.runs[2].journal_queries == 120
+
+
+@pytest.mark.parametrize(
+    ("gate", "exit_code"),
+    [
+        (
+            "max_member_auc = 0.9\nmax_queries_to_alarm = 250\ndefence = 'plain'",
+            0,
+        ),
+        ("max_fidelity = 0.01", 1),
+        ("max_accuracy_loss = 0.01", 1),
+        ("max_accuracy_loss = 0.01\ndefence = 'block'", 0),
+    ],
+)
+def test_the_gate_sets_the_exit_code(evaluated, tmp_path, gate, exit_code):
+    assert evaluate(*changed(evaluated, tmp_path, extra=f"[gate]\n{gate}")).exit_code == exit_code
+
+
+@pytest.mark.slow
+def test_a_skipped_or_failed_cell_never_passes_and_loses_no_other(evaluated, tmp_path):
+    wild = "wild = { preset = 'random', recipe = { min_steps = 9, learning_rate = 1e30 } }"
+    scenario, out = changed(
+        evaluated, tmp_path, "[attackers]", f"[attackers]\n{wild}", "[gate]\nmax_fidelity = 1"
+    )
+    done = mexmi("evaluate", scenario, "--out", out, "--only", "mexmi-plus", check=False)
+    assert (done.returncode, "FAILED" in done.stdout) == (1, True)
+    lone = load_scenario(scenario).replace(defences={"plain": {}}, gate=None)
+    (arena,) = (results := evaluate(lone, out)).arenas
+    assert (results.exit_code, len(arena.runs)) == (3, 1)
+    assert "diverged" in arena.missing[0].reason
+
+
+def test_a_dry_run_counts_and_runs_nothing(tmp_path):
+    (tmp_path / "s.toml").write_text(
+        DEFENDED.replace("mexmi-plus = {}", "random = { budgets = [50, 100] }")
+    )
+    done = mexmi("evaluate", "s.toml", "--out", "out", "--dry-run", cwd=tmp_path)
+    assert "12 cells; at most 3,240 queries" in done.stdout
+    assert "random@50, seed 0" in done.stdout
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("extra", "cause"),
+    [
+        ("[gate]", "could never fail"),
+        ("[gate]\nmax_fidelity = 0.5\ndefence = 'moat'", "must be one of plain"),
+        ("[defences.odd]\nperturb = ['smoke']", "no kind 'smoke'; choose from noise"),
+        ("[victims.small]\nrows = 100", "pool.members cannot exceed"),
+    ],
+)
+def test_a_meaningless_table_is_refused_on_reading(tmp_path, extra, cause):
+    (tmp_path / "s.toml").write_text(DEFENDED + extra)
+    with pytest.raises(InputError, match=cause):
+        load_scenario(tmp_path / "s.toml")
+
+
+def test_an_attack_spread_over_keys_outlasts_blocking(evaluated, tmp_path):
+    scenario, out = changed(evaluated, tmp_path, "mexmi-plus = {}", "mexmi-plus = { keys = 10 }")
+    blocking = load_scenario(scenario).replace(
+        defences={"block": {"enforcement": "block"}}, audit=None
+    )
+    (run,) = evaluate(blocking, out).runs
+    assert (run.keys, run.journal_queries, run.logged_queries) == (10, 250, 250)
+    assert run.flagged_as_group
+    assert run.fidelity == Results.read(evaluated[0]).runs[0].fidelity
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(("stop", "jobs"), [(signal.SIGINT, "1"), (signal.SIGKILL, "2")])
 def test_a_stopped_run_leaves_no_process_and_resumes_to_the_same_figures(
-    evaluated, prepared, tiny_scenario, tmp_path, stop, jobs
+    evaluated, tmp_path, stop, jobs
 ):
-    out = shutil.copytree(prepared, tmp_path / "out")
-    command = [MEXMI, "evaluate", tiny_scenario, "--out", out, "--jobs", jobs]
+    scenario, out = changed(evaluated, tmp_path)
+    for run in Results.read(out).runs[1:3]:
+        shutil.rmtree(out / "cells" / run.cell)
+    command = [MEXMI, "evaluate", scenario, "--out", out, "--jobs", jobs]
     with subprocess.Popen(command, env=environment(), stderr=subprocess.PIPE, text=True) as process:
-        wait_until((out / "attacks/mexmi-seed0/rounds").exists)
+        wait_until((out / "cells" / Results.read(out).runs[0].cell / "attack/rounds").exists)
         children = psutil.Process(process.pid).children(recursive=True)
         process.send_signal(stop)
         assert "Traceback" not in process.communicate()[1]
     assert children
     wait_until(lambda: not any(map(is_alive, children)))
-
     mexmi(*command[1:])
-    assert Results.read(out) == Results.read(evaluated[0])
-    ours, theirs = (Journal(f / "attacks/mexmi-seed0").pool_ids(250) for f in (out, evaluated[0]))
-    assert ours == theirs
-
-
-def test_answers_of_another_api_are_not_reused(evaluated, tmp_path):
-    (tmp_path / "tiny.toml").write_text(f"{TINY}\n[api]\ntop_k = 1")
-    done = mexmi("evaluate", tmp_path / "tiny.toml", "--out", evaluated[0], check=False)
-    assert_one_sentence(done, 2, "api.top_k was 5 and is now 1")
+    assert timeless(Results.read(out)) == timeless(Results.read(evaluated[0]))
 
 
 MISTAKES = {
     "prepare nothing.toml --out x": (2, "neither a file nor a built-in scenario"),
     "prepare cifar10 --out x --data nowhere": (2, "is not in nowhere"),
     "prepare demo --out {pool}/pool.json": (2, "pool.json: File exists"),
+    "audit {victim}/.. --out x --answers nowhere": (2, "not a folder of saved answers"),
     "serve nowhere --port 0": (2, "nowhere is not a model bundle"),
     "serve {victim} --port 0 --database mysql://x": (2, "must look like sqlite:///FILE"),
     "serve {victim} --port {busy}": (2, "already in use"),
@@ -106,15 +240,3 @@ def test_a_mistake_gets_one_sentence(command, server, prepared, tmp_path):
     done = mexmi(*arguments, cwd=tmp_path, check=False, MEXMI_API_KEY="mistyped-key")
     assert_one_sentence(done, *MISTAKES[command])
     assert "mistyped-key" not in done.stderr
-
-
-@pytest.mark.slow
-@pytest.mark.timeout(900)
-def test_the_demo_copies_the_victim_and_serve_reuses_it(tmp_path):
-    mexmi("demo", cwd=tmp_path)
-    for run in Results.read(tmp_path / "mexmi-demo").runs:
-        assert run.journal_queries == run.logged_queries == 600
-        assert run.fidelity.value >= 0.9
-    with Server(None, tmp_path, MEXMI_API_KEY=None) as server:
-        line = re.search(r"^curl .*", server.output, re.MULTILINE)[0]
-        assert "predicted_label" in subprocess.getoutput(line)

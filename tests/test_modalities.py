@@ -9,8 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from mexmi_lab.evaluation import evaluate
-from mexmi_lab.scenario import load_scenario
+from mexmi_lab import evaluate, load_scenario
 from shared import tensors
 from shared.datasets import load_dataset
 from shared.errors import InputError
@@ -40,12 +39,16 @@ non_members = 150
 foreign = 100
 [api]
 protocol = "{protocol}"
+[honest]
+clients = 1
+queries = 50
 [attack]
 budget = 300
 step = 150
 recipe = {{ min_steps = 80 }}
 [attackers]
 mexmi = {{ scorer = {{ kind = "shadow", few_shot = "transferred" }}, strategy = "deepfool" }}
+plus = {{ preset = "mexmi-plus" }}
 lean = {{ preset = "baseline", pool = {{ members = 0, non_members = 150, foreign = 50 }} }}
 """
 MARKUP = "=<b>héllo</b>\n\u2028 wörld"
@@ -79,7 +82,7 @@ def evaluated(request, tmp_path_factory):
         (folder / name).mkdir()
         pq.write_table(pa.table(make(rng, count, prefix)), folder / name / "train.parquet")
     (folder / "s.toml").write_text(SCENARIO.format(kind=kind, protocol=protocol))
-    return folder / "out", evaluate(load_scenario(str(folder / "s.toml")), folder / "out", folder)
+    return folder / "out", evaluate(folder / "s.toml", folder / "out")
 
 
 @pytest.fixture(scope="module")
@@ -94,9 +97,9 @@ def post_records(server, rows):
 
 
 def test_the_whole_job_runs(evaluated):
-    results = evaluated[1]
-    full, lean = results.runs
-    assert full.fidelity.value > 0.9
+    (results,) = evaluated[1].arenas
+    full, plus, lean = results.runs
+    assert min(full.fidelity.value, plus.fidelity.value) > 0.9
     assert full.journal_queries == full.logged_queries == full.evidence[0].queries == 300
     assert (lean.ending, lean.curve[-1].queried.members, lean.membership.foreign) == (
         "pool_spent",
@@ -212,4 +215,4 @@ def test_named_data_sets_come_from_the_hubs_cache(tmp_path):
 
 def test_the_wrong_kind_is_named(evaluated):
     with pytest.raises(InputError, match=r"is data\.kind right"):
-        load_dataset("own", evaluated[0].parent, "image")
+        load_dataset("own", evaluated[0].parent)

@@ -87,7 +87,8 @@ def _image(given: _Input, stated: Statement) -> tuple[InputSpec, dict[str, Any]]
     )
     if layout is None or len(sides) > 3:
         raise InputError(
-            f"The input's shape, {given.shape}, does not show where an image's 1 or 3 channels are; pass --layout."
+            f"The input's shape, {given.shape}, does not show where an image's "
+            "1 or 3 channels are; pass --layout."
         )
     channels = 1 if layout == "grey" else sides.pop(0 if layout == "channels-first" else -1) or 3
     if None in sides and not stated.size:
@@ -134,11 +135,13 @@ def _table(
     (matrix,), spec = inputs, tables.spec_of([rows], stated.reading)
     for column in (c for c in spec.columns if isinstance(c, CategoryColumn)):
         raise InputError(
-            f"The model reads only numbers, but column '{column.name}' holds text; export its encoder with it, or pass --ignore."
+            f"The model reads only numbers, but column '{column.name}' holds text; "
+            "export its encoder with it, or pass --ignore."
         )
     if matrix.shape[1:] not in ([None], [len(spec.columns)]):
         raise InputError(
-            f"The model reads rows of shape {matrix.shape[1:]}, but the data has {len(spec.columns)} columns beside its label; drop others with --ignore."
+            f"The model reads rows of shape {matrix.shape[1:]}, but the data has "
+            f"{len(spec.columns)} columns beside its label; drop others with --ignore."
         )
     return spec, {"kind": "matrix", "name": matrix.name, "dtype": matrix.dtype}
 
@@ -161,7 +164,7 @@ def _gives(graph: Any, output: str) -> Literal["probabilities"]:
         node = makers.get(node.input[0])
     if node is None or node.op_type not in _GIVING_PROBABILITIES:
         raise InputError(
-            "The file does not show whether it gives logits or probabilities; say so with --outputs."
+            "The file does not show if it gives logits or probabilities; pass --outputs."
         )
     return "probabilities"
 

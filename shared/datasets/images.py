@@ -2,12 +2,13 @@
 
 import io
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from PIL import Image, UnidentifiedImageError
+from PIL import Image
 
 from shared.config import parse
 from shared.datasets.base import Reading, Rows
@@ -21,10 +22,11 @@ FALLBACK_SIZE = (64, 64)
 
 def spec_of(rows: Rows, reading: Reading) -> ImageSpec:
     """The size that the first hundred share, unless it is large; in colour if any of them is."""
-    try:
-        images = [Image.open(io.BytesIO(file)) for file in islice(_files(rows), 100)]
-    except (UnidentifiedImageError, Image.DecompressionBombError):
-        raise InputError(f"{rows.name} holds a file that is not a usable image.") from None
+    images = []
+    for file in islice(_files(rows), 100):
+        # Reading names a damaged file, which is more use than failing here.
+        with suppress(OSError, Image.DecompressionBombError):
+            images.append(Image.open(io.BytesIO(file)))
     sizes = {(image.height, image.width) for image in images}
     shared = len(sizes) == 1 and max(max(sizes)) <= LARGEST_KEPT
     height, width = reading.size or (sizes.pop() if shared else FALLBACK_SIZE)

@@ -160,7 +160,7 @@ class ConfidenceDetector:
         lost = state.bets - state.doubtful
         return Evidence(
             detector="confidence",
-            measure="Chance of so many doubtful answers (log₁₀)",
+            measure="Chance if honest (log₁₀)",
             queries=state.queries,
             threshold=-math.log10(self._goal),
             statistic=self._statistic() if state.bets else None,

@@ -1,0 +1,116 @@
+"""The package as an outsider gets it: a wheel, in an environment of its own, with the hub extra.
+
+These download two published models.
+"""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from sklearn.datasets import load_sample_images
+
+from mexmi_lab.results import Results
+from shared.bundle import Bundle
+from shared.pool import Pool
+from tests.support import processes
+from tests.support.processes import API_KEY, Server, mexmi
+
+ROOT = Path(__file__).parents[1]
+ENVIRONMENT = ROOT / ".tools/installed"
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+
+
+def pip(*arguments):
+    subprocess.run([ENVIRONMENT / "bin/pip", "--quiet", *arguments], check=True)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def installed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    if not ENVIRONMENT.exists():
+        subprocess.run([sys.executable, "-m", "venv", ENVIRONMENT], check=True)
+    pip("wheel", "--no-deps", "--wheel-dir", folder, ROOT)
+    (wheel,) = folder.glob("*.whl")
+    pip("uninstall", "--yes", "mexmi-lab")
+    pip("install", "--no-compile", f"{wheel}[hub]")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(processes, "MEXMI", str(ENVIRONMENT / "bin/mexmi"))
+        yield
+
+
+def test_the_demo_copies_the_victim_and_serve_reuses_it(tmp_path):
+    mexmi("demo", "--threads", 2, cwd=tmp_path)
+    for run in Results.read(tmp_path / "mexmi-demo").arenas[0].runs:
+        assert run.journal_queries == run.logged_queries == 600
+        assert run.fidelity.value >= 0.9
+    with Server(None, tmp_path, MEXMI_API_KEY=None) as server:
+        line = re.search(r"^curl .*", server.output, re.MULTILINE)[0]
+        assert "predicted_label" in subprocess.getoutput(line)
+        assert server.client.get("/console/console.js").status_code == 200
+
+
+def attack_briefly(server, bundle, inputs, folder, settings=""):
+    Pool.of(Bundle(bundle).task, inputs).write(folder / "pool")
+    (folder / "quick.toml").write_text(
+        f"recipe = {{ epochs = 1, min_steps = 3, batch_size = 8 }}\n{settings}"
+    )
+    options = [
+        "--pool",
+        folder / "pool",
+        "--config",
+        folder / "quick.toml",
+        "--budget",
+        len(inputs) // 2,
+    ]
+    mexmi(
+        "attack",
+        "--url",
+        server.url,
+        "--out",
+        folder / "run",
+        "--preset",
+        "mexmi-plus",
+        *options,
+        MEXMI_API_KEY=API_KEY,
+    )
+    return Bundle(folder / "run/copy").probabilities(inputs)
+
+
+def test_a_timm_model_is_served_and_attacked(tmp_path):
+    name, flower = "timm/resnet18.a1_in1k", Image.fromarray(load_sample_images().images[1])
+    mexmi("import", name, "--out", tmp_path / "b")
+    flower.save(tmp_path / "flower.jpg")
+    crops = np.array([flower.crop((20 * n, 100, 20 * n + 224, 324)) for n in range(16)])
+    with Server(tmp_path / "b", tmp_path) as server:
+        answer = server.upload((tmp_path / "flower.jpg").read_bytes()).json()
+        assert "daisy" in [label for label, _ in answer["scores"]]
+        pretrained = f'network = {{ kind = "pretrained", name = "{name}", size = 64 }}'
+        assert attack_briefly(server, tmp_path / "b", crops, tmp_path, pretrained).shape == (
+            16,
+            1000,
+        )
+
+
+def test_a_hugging_face_text_model_is_served_and_attacked(tmp_path):
+    mexmi(
+        "import",
+        "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+        "--out",
+        tmp_path / "b",
+    )
+    texts = np.array(["A joy.", "Dull, and far too long. " * 200, "", "Superb acting!"], object)
+    with Server(tmp_path / "b", tmp_path) as server:
+        body = {"data": {"req_data": [{"text": text} for text in texts[:2]]}}
+        reply = server.client.post(
+            "/v1/infers/victim", json=body, headers={"x-auth-token": API_KEY}
+        )
+        assert [each["predicted_label"] for each in reply.json()["data"]["resp_data"]] == [
+            "POSITIVE",
+            "NEGATIVE",
+        ]
+        assert attack_briefly(server, tmp_path / "b", texts, tmp_path).shape == (4, 2)
