@@ -254,10 +254,8 @@ def main():
                 for part, size, work in group(scale, folder):
                     found.setdefault(part, [size]).extend(measured(work))
             for part, (size, small, small_mb, large, large_mb) in found.items():
-                print(
-                    f"| {part} | {size} | {small:.2f} | {small_mb:.0f} | {large:.2f} | {large_mb:.0f} |",
-                    flush=True,
-                )
+                figures = f"{small:.2f} | {small_mb:.0f} | {large:.2f} | {large_mb:.0f}"
+                print(f"| {part} | {size} | {figures} |", flush=True)
                 growths[part] = large / max(small, 0.01)
     worst = max(growths, key=growths.get)
     conclude([(f"Worst growth: {worst}", f"{growths[worst]:.1f}x", growths[worst] <= GROWTH_LIMIT)])

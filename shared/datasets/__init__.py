@@ -129,4 +129,6 @@ def _inputs(rows: Rows, spec: InputSpec, reading: Reading) -> Inputs:
             return tables.read(rows, spec, reading)
         case TextSpec():
             texts = rows.column(reading.text, "set data.text.").to_pylist()
+            for row in (row for row, text in enumerate(texts, 1) if not isinstance(text, str)):
+                raise InputError(f"Row {row} of {rows.name} has no text in '{reading.text}'.")
             return spec.from_records([{"text": text} for text in texts])

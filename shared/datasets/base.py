@@ -1,5 +1,6 @@
 """Data on its way from files to inputs."""
 
+import unicodedata
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
@@ -77,4 +78,4 @@ class Dataset:
 
 def fold(name: object) -> str:
     """A name without the differences that typing and saving bring."""
-    return " ".join(str(name).split()).casefold()
+    return " ".join(unicodedata.normalize("NFKC", str(name)).replace("\0", "").split()).casefold()

@@ -62,13 +62,17 @@ def numbers(cells: Sequence[Any], mark: str, column: str, where: str) -> list[An
     plain = str.maketrans({mark: "."} | dict.fromkeys(f"{_THOUSANDS[mark]} \xa0\u202f'"))
     values: dict[Any, Any] = {None: None}
     for row, cell in enumerate(cells):
-        if isinstance(cell, str) and cell not in values and not _NUMBER[mark].fullmatch(cell):
+        if cell in values:
+            continue
+        if not isinstance(cell, str):
+            values[cell] = cell
+        elif _NUMBER[mark].fullmatch(typed := fold(cell).replace("−", "-")):
+            values[cell] = float(typed.translate(plain))
+        else:
             raise InputError(
                 f"Row {row + 1} of {where} has {cell!r:.40} in the numeric column '{column}'; "
                 "correct it, or list the column in data.categories or data.ignore."
             )
-        if cell not in values:
-            values[cell] = float(cell.translate(plain)) if isinstance(cell, str) else cell
     return [values[cell] for cell in cells]
 
 
