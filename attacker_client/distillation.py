@@ -28,6 +28,8 @@ SHARPENING = 1.4
 KEPT_SHARE = 0.45
 """Of the pool, the share that the copy is surest of and so teaches itself on."""
 MAX_CONSIDERED = 50_000
+MIN_STEPS_FACTOR = 3
+"""Soft targets hold more than labels do, and take longer to learn."""
 QUICK_SHARE = 0.3
 """Of the steps, what a copy gets that is not the last."""
 VALIDATION_SHARE = 0.15
@@ -129,9 +131,10 @@ class Student:
         """Soft targets regularise, so they can take a higher rate and less augmentation."""
         recipe = self.recipe
         assert isinstance(recipe, FastRecipe)
-        steps = recipe.steps(len(held), self.pool.task.inputs) * self.effort
+        usual = recipe.steps(len(held), self.pool.task.inputs)
+        steps = max(usual, MIN_STEPS_FACTOR * recipe.min_steps) * self.effort
         if quick:
-            steps = max(QUICK_SHARE * steps, min(steps, recipe.min_steps / 2))
+            steps = max(QUICK_SHARE * steps, min(steps, recipe.min_steps))
         return recipe.replace(
             epochs=1,
             min_steps=math.ceil(steps),

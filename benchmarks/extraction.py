@@ -84,7 +84,7 @@ class Benchmark:
         self.run("paper", {"mexmi": attacker}, seeds=SEEDS[: self.lab.options.paper_seeds])
 
     def plus(self):
-        self.run("ours", {"mexmi-plus": PLUS, "at-1000": PLUS | {"budget": 1000}})
+        self.run("ours", {"mexmi-plus": PLUS, "at-1000": PLUS | {"budget": 1000, "initial": 1000}})
 
     def labels(self):
         paper = {"step": 1000, "recipe": {"epochs": 30}}

@@ -13,7 +13,7 @@ from tests.support.attacks import run
 from tests.support.processes import API_KEY, Server
 from victim_service.policy import AnswerPolicy
 
-LONGER = {"step": None, "recipe": {"epochs": 1, "min_steps": 120}}
+LONGER = {"step": None, "recipe": {"epochs": 1, "min_steps": 60}}
 
 
 @given(st.integers(0, 999), st.integers(2, 40), st.integers(1, 8), st.integers(1, 5))
