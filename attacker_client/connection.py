@@ -65,12 +65,15 @@ class Connection:
     ) -> httpx.Response:
         """Return a successful response, or raise what the failure means."""
         url = self.url.copy_with(path=path)
+        give_up_at = time.monotonic() + MAX_WAIT_SECONDS
         while True:
             response = self._send_until_heard(method, url, headers, body)
             if response.status_code != 429:
                 break
-            if (wait := _retry_after(response) or 1) > MAX_WAIT_SECONDS:
-                raise Stopped(f"The service asks for a wait of {wait:.0f} seconds.", False)
+            if time.monotonic() + (wait := _retry_after(response) or 1) > give_up_at:
+                raise Stopped(
+                    "The service's rate limit would take over an hour to wait out.", False
+                )
             time.sleep(wait)
         if response.is_success:
             return response

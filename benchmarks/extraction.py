@@ -21,6 +21,8 @@ from shared.training import predict
 
 SEEDS = [0, 1, 2]
 PLUS = {"preset": "mexmi-plus", "keys": 20}  # As in cifar10-defences, whose cells it shares.
+AT_ONCE = {"preset": "mexmi-plus", "initial": 2000}  # Earlier rounds only draw the curve.
+UNWATCHED = {"detectors": []}
 HURRIED = {"budget": 16_000, "initial": 16_000, "effort": 0.08, "distil": {"self_training": 0}}
 ART_QUERIES = 16_000
 ART_RATES = (0.001, 0.003, 0.01)
@@ -35,9 +37,9 @@ class Benchmark:
         )
         self.fidelity, self.seconds = {}, {}
 
-    def run(self, label, attackers, name="cifar10", seeds=SEEDS, **tables):
+    def run(self, label, attackers, name="cifar10", seeds=SEEDS, api=UNWATCHED):
         attack = {"budget": 2000, "seeds": seeds}
-        scenario = self.lab.scenario(name, attack=attack, attackers=attackers, **tables)
+        scenario = self.lab.scenario(name, attack=attack, attackers=attackers, api=api)
         for attacker, runs in self.lab.evaluate(label, scenario).arenas[0].by_attacker().items():
             self.note(f"{label}: {attacker}", [run.fidelity.value for run in runs])
             if runs[0].fidelity.value != runs[0].curve[-1].fidelity:
@@ -84,15 +86,14 @@ class Benchmark:
         self.run("paper", {"mexmi": attacker}, seeds=SEEDS[: self.lab.options.paper_seeds])
 
     def plus(self):
-        self.run("ours", {"mexmi-plus": PLUS, "at-1000": PLUS | {"budget": 1000, "initial": 1000}})
+        self.run("ours", {"mexmi-plus": PLUS}, api={})
+
+    def fewer(self):
+        self.run("fewer", {"mexmi-plus": AT_ONCE | {"budget": 1000}})
 
     def labels(self):
-        paper = {"step": 1000, "recipe": {"epochs": 30}}
-        self.run(
-            "labels",
-            {"mexmi-plus": PLUS, "random": {"step": 2000}, "mexmi": paper},
-            api={"label_only": True},
-        )
+        attackers = {"mexmi-plus": AT_ONCE, "mexmi": {"step": 1000, "recipe": {"epochs": 15}}}
+        self.run("labels", attackers, api=UNWATCHED | {"label_only": True})
 
     def augmented(self):
         self.note(
@@ -137,24 +138,23 @@ class Benchmark:
 
     def ingredients(self):
         changes = {
+            "all": {},
             "no-temperature": {"distil": {"temperature": 1}},
             "half-the-rate": {"recipe": {"learning_rate": 0.002}},
-            "margin": {"strategy": "margin"},
+            "margin": {"strategy": "margin", "initial": 1000},
             "effort-3": {"effort": 3},
         }
-        self.run(
-            "ingredients", {"all": PLUS} | {n: PLUS | c for n, c in changes.items()}, seeds=[0]
-        )
+        self.run("ingredients", {name: AT_ONCE | each for name, each in changes.items()}, seeds=[0])
 
     def confirm(self):
-        attackers = {"random": {"step": 2000}, "mexmi": {"step": 1000}, "mexmi-plus": {}}
+        attackers = {"random": {"step": 2000}, "mexmi": {"step": 1000}, "mexmi-plus": AT_ONCE}
         for name, seeds in (
             ("modelarts", [0]),
             ("fashion-mnist", [0]),
             ("ag-news", SEEDS),
             ("adult", SEEDS),
         ):
-            self.run(name, attackers, name, seeds, api={"detectors": []})
+            self.run(name, attackers, name, seeds)
 
     def verdicts(self):
         found = self.fidelity
@@ -192,7 +192,17 @@ class Benchmark:
                 )
 
 
-PARTS = ("paper", "plus", "labels", "augmented", "timed", "ceiling", "ingredients", "confirm")
+PARTS = (
+    "paper",
+    "plus",
+    "fewer",
+    "labels",
+    "augmented",
+    "timed",
+    "ceiling",
+    "ingredients",
+    "confirm",
+)
 
 
 def options(parser):

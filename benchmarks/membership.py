@@ -23,7 +23,7 @@ from mexmi_lab.membership_metrics import separation
 from mexmi_lab.scenario import Defence
 from mexmi_lab.truth import Truth
 
-VIEWS = 4
+VIEWS = 2
 
 
 def tpr(scores, truth):

@@ -120,7 +120,7 @@ def score(prepared: Place, attacks: Sequence[Place], database: str, out: Place) 
             defence=ONLY_DEFENCE,
             description=LastServed.of(ledger).policy.describe(),
             price=0,
-            prepared=referee.truth.record,
+            prepared=referee.truth.record.shareable(),
             runs=[
                 referee.score(name, Path(path)) for name, path in zip(names, attacks, strict=True)
             ],

@@ -4,6 +4,7 @@ import io
 import tarfile
 import tempfile
 import threading
+import warnings
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -34,11 +35,12 @@ def run_on_cluster(
         client = distributed.Client(address, timeout=10, set_as_default=False)
     except (OSError, ValueError):
         raise MexmiError(f"No Dask scheduler answers at {address}.") from None
-    with client, track("Running the cells", len(work)) as advance:
-        client.wait_for_workers(1)
+    waiting = "Running the cells" if client.nthreads() else "Waiting for Dask workers"
+    with client, track(waiting, len(work)) as advance:
         folders = dict.fromkeys(prepared for _, prepared, _ in work)
-        # Every worker gets a copy, so that none is lost with one of them.
-        sent = {f: client.scatter(_packed(f), broadcast=True, hash=False) for f in folders}
+        # Scattered data dies with its workers. As a task's argument, the scheduler can resend it.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            sent = {f: client.submit(bytes, _packed(f), pure=False) for f in folders}
         futures: dict[Any, int] = {
             client.submit(_run_there, cell, sent[prepared], pure=False): index
             for index, (cell, prepared, _) in enumerate(work)

@@ -1,6 +1,7 @@
 """The decision table: each defence against the attacker that does best against it."""
 
 from collections.abc import Sequence
+from math import hypot
 from statistics import fmean
 
 from mexmi_lab.intervals import Interval, over_seeds, proportion
@@ -13,9 +14,9 @@ def decide(arenas: Sequence[Arena], target_fidelity: float) -> list[Decision]:
 
 
 def contenders(arena: Arena) -> list[list[RunResult]]:
-    """Each attacker's runs, best first. One that was given more cannot stand for the scenario's."""
+    """Each attacker's runs, best first. One that was told the members is no real attacker."""
     groups = list(arena.by_attacker().values())
-    real = [runs for runs in groups if not runs[0].assumptions] or groups
+    real = [runs for runs in groups if not runs[0].settings["ideal"]] or groups
     return sorted(real, key=lambda runs: -fmean(run.fidelity.value for run in runs))
 
 
@@ -23,8 +24,7 @@ def _row(arena: Arena, first: Arena, target: float) -> Decision:
     runs = contenders(arena)[0]
     alarms = [run.first_alarm for run in runs if run.first_alarm]
     costs = [run.honest for run in runs if run.honest]
-    leak = arena.audit.targets[0].findings.held_out if arena.audit else None
-    # Attackers of one seed share their honest clients' rows, so those count once.
+    leak = arena.audit.targets[0].findings if arena.audit else None
     clients = sum(cost.clients for cost in costs)
     return Decision(
         arena=arena.name,
@@ -34,10 +34,11 @@ def _row(arena: Arena, first: Arena, target: float) -> Decision:
         change=None if arena is first else _change(runs, contenders(first)[0]),
         reached=_cheapest(arena, target),
         alarmed_seeds=len(alarms),
+        flagged_as_group=all(run.flagged_as_group for run in runs),
         alarm_queries=_span([alarm.queries for alarm in alarms]) if alarms else None,
         alarm_fidelity=over_seeds([a.fidelity for a in alarms]).within(0, 1) if alarms else None,
-        member_auc=leak and leak.auc,
-        member_tpr=leak and leak.tpr_at_1_percent,
+        member_auc=leak and leak.held_out_auc,
+        member_tpr=leak and leak.held_out.tpr_at_1_percent,
         honest_accuracy=_honest(costs, "accuracy", 0, 1),
         accuracy_change=_honest(costs, "accuracy_change", -1, 1),
         calibration_error=_honest(costs, "calibration_error", 0, 1),
@@ -52,9 +53,9 @@ def _row(arena: Arena, first: Arena, target: float) -> Decision:
 def _change(runs: list[RunResult], before: list[RunResult]) -> Interval | None:
     earlier = {run.seed: run.fidelity for run in before}
     pairs = [(run.fidelity, earlier[run.seed]) for run in runs if run.seed in earlier]
-    # Both copies meet the same test rows, whose sampling error is therefore counted once.
+    # This overstates the rows' sampling error somewhat, since both copies meet the same rows.
     changes = [
-        Interval.around(new.value - old.value, max(new.margin, old.margin)) for new, old in pairs
+        Interval.around(new.value - old.value, hypot(new.margin, old.margin)) for new, old in pairs
     ]
     return over_seeds(changes).within(-1, 1) if changes else None
 

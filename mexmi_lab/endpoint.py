@@ -2,6 +2,7 @@
 
 import os
 import secrets
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -35,31 +36,32 @@ def published_task(url: str) -> Task | None:
 
 
 def labels_from(
-    url: str, task: Task, inputs: Inputs, labels: Indices | None, cache: Path
+    url: str, task: Task, inputs: Inputs, labels: Indices, checked: bool, cache: Path
 ) -> Indices:
-    """The service's label for each input, paid for once. True `labels` bring a preflight."""
-    pool = Pool.of(task, inputs)
-    folder = cache / content_key(url, pool.digest)
+    """The service's label for each input, paid for once. The first few are a preflight."""
+    pool, says = Pool.of(task, inputs), np.empty_like(labels)
+    folder = cache / content_key(url, pool.digest, labels)
     if not AnswersRecord.exists(folder):
         AnswersRecord(run_id=secrets.token_hex(8), brief=pool.digest, service=None).write(folder)
-    run_id, says = AnswersRecord.read(folder).run_id, []
+    first, rest = np.split(preflight.in_checking_order(labels), [preflight.ROWS])
     with (
         Connection(url, api_key()) as connection,
         track("The referee's queries", len(pool)) as advance,
     ):
-        oracle = Oracle(
-            [dialect_for(connection, task)], Journal(folder), pool, len(pool), run_id, advance
-        )
-        for name, rows in zip(
-            ("preflight", "rest"), np.split(np.arange(len(pool)), [preflight.ROWS]), strict=True
-        ):
-            if len(rows):
-                queries = Queries.from_pool(pool, rows)
-                says.append(oracle.ask(name, lambda: queries).answers.labels[:, 0].astype(np.int64))  # noqa: B023
+        dialects, run_id = [dialect_for(connection, task)], AnswersRecord.read(folder).run_id
+        oracle = Oracle(dialects, Journal(folder), pool, len(pool), run_id, advance)
+
+        def ask(name: str, rows: Indices) -> None:
+            answered = oracle.ask(name, partial(Queries.from_pool, pool, rows))
             if oracle.stop:
                 raise MexmiError(
-                    f"The referee needs {len(pool):,} queries, but {ENDINGS[oracle.stop]}."
+                    f"The referee needs {len(pool):,} queries: {ENDINGS[oracle.stop]}."
                 )
-            if labels is not None and name == "preflight":
-                preflight.check_labels(says[0], labels[rows], task.classes)
-    return np.concatenate(says)
+            says[rows] = answered.answers.labels[:, 0]
+
+        ask("preflight", first)
+        if checked:
+            preflight.check_labels(says[first], labels[first], task.classes)
+        if len(rest):
+            ask("rest", rest)
+    return says

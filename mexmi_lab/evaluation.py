@@ -6,14 +6,16 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
+import torch
+
 from mexmi_lab.auditing.record import Audit
 from mexmi_lab.cells import AttackCell, AuditCell, Cell, MlLeaksCell
 from mexmi_lab.decisions import decide
-from mexmi_lab.jobs import Share, run_all
+from mexmi_lab.jobs import Share, attempt, run_all
 from mexmi_lab.preparation import MODELS, POOL, TRUTH, VICTIM, prepare_cached
 from mexmi_lab.report import write_report
 from mexmi_lab.results import SKIPPED, Arena, DirectResult, Missing, Results, RunResult
-from mexmi_lab.scenario import Scenario
+from mexmi_lab.scenario import Defence, Scenario
 from mexmi_lab.truth import TruthRecord
 from shared.config import StrictModel
 from shared.errors import MexmiError
@@ -64,10 +66,13 @@ def evaluate(
             out / "cells" / "{}/{}.json".format(*e.cell.keys(records[e.victim])) for e in entries
         ]
         due = {f: e for f, e in zip(files, entries, strict=True) if e.chosen and not f.exists()}
-        for entry in due.values():
-            entry.cell.supply(prepared[entry.victim], out / MODELS, data, share)
-        work = [(entry.cell, prepared[entry.victim], file.parent) for file, entry in due.items()]
         failures: dict[Path, MexmiError] = {}
+        for file, entry in list(due.items()):
+            supply = partial(entry.cell.supply, prepared[entry.victim], out / MODELS, data, share)
+            if failure := attempt(supply, torch.get_num_threads()):
+                failures[file] = failure
+                del due[file]
+        work = [(entry.cell, prepared[entry.victim], file.parent) for file, entry in due.items()]
         for index, outcome in _run(work, share.among(len(entries)), scheduler):
             if isinstance(outcome, MexmiError):
                 failures[list(due)[index]] = outcome
@@ -80,7 +85,7 @@ def evaluate(
         results = Results(
             version=version("mexmi-lab"),
             scenario=scenario.name,
-            settings=scenario.model_dump(mode="json", exclude_defaults=True),
+            settings=scenario.shareable(),
             target_fidelity=scenario.target_fidelity,
             arenas=arenas,
             decisions=decisions,
@@ -119,11 +124,9 @@ def _arenas(
                     name=" / ".join(parts) or name,
                     victim=victim,
                     defence=name,
-                    description="your own service"
-                    if record.setup.victim.url
-                    else defence.describe(),
+                    description=_describe(defence, record),
                     price=defence.price,
-                    prepared=record,
+                    prepared=record.shareable(),
                     runs=[each for each in found if isinstance(each, RunResult)],
                     audit=next((each for each in found if isinstance(each, Audit)), None),
                     ml_leaks=next((each for each in found if isinstance(each, DirectResult)), None),
@@ -135,6 +138,15 @@ def _arenas(
                 )
             )
     return arenas
+
+
+def _describe(defence: Defence, record: TruthRecord) -> str:
+    if record.setup.victim.url:
+        return "your own service"
+    uncalibrated = defence.detectors and not record.setup.splits.calibration
+    return defence.describe() + (
+        "; no confidence detector, for want of calibration rows" if uncalibrated else ""
+    )
 
 
 def _result(cell: Cell, file: Path) -> StrictModel:

@@ -4,8 +4,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from attacker_client.connection import Connection, Stopped
 from attacker_client.dialects import dialect_for
@@ -58,19 +60,21 @@ def cost_of(visits: list[Visit], model: Bundle, evidence: list[list[Evidence]]) 
     distances = np.abs(raw).sum(axis=1)
     distances[answered] = np.abs(answers.dense(raw.shape[1]) - raw[answered]).sum(axis=1)
     # Clients draw on the same rows, and a row met twice is no more evidence than once.
-    distinct = np.unique(
-        model.task.inputs.fingerprints(np.concatenate([v.inputs for v in visits])),
-        return_index=True,
-    )[1]
+    names = model.task.inputs.fingerprints(np.concatenate([each.inputs for each in visits]))
+    _, row_of, meetings = np.unique(names, return_inverse=True, return_counts=True)
+
+    def by_row(values: NDArray[Any]) -> NDArray[Any]:
+        return np.asarray(np.bincount(row_of, values) / meetings)
+
     low, median, high = 1000 * np.quantile(visits[0].seconds or [0], [0.25, 0.5, 0.75])
     return HonestCost(
         clients=len(visits),
         flagged=sum(any(found.first_alarm for found in each) for each in evidence),
         answered=proportion(int(answered.sum()), len(answered)),
-        accuracy=proportion(int(right[distinct].sum()), len(distinct)),
-        accuracy_change=mean_of(right.astype(float) - (raw.argmax(axis=1) == labels)),
-        calibration_error=_calibration_error(answers.scores[:, 0], right[answered]),
-        distortion=mean_of(distances[distinct]),
+        accuracy=proportion(round(by_row(right).sum()), len(meetings)),
+        accuracy_change=mean_of(by_row(right.astype(float) - (raw.argmax(axis=1) == labels))),
+        calibration_error=_calibration_error(answers.scores[:, 0], right[answered], len(meetings)),
+        distortion=mean_of(by_row(distances)),
         latency_ms=Interval(value=median, low=low, high=high),
         evidence=evidence[0],
     )
@@ -92,10 +96,10 @@ def _send(
     return Answers.join(parts), seconds
 
 
-def _calibration_error(scores: Floats, right: np.typing.NDArray[np.bool_]) -> Interval:
+def _calibration_error(scores: Floats, right: NDArray[np.bool_], rows: int) -> Interval:
     """The mean gap between the top score and how often it is right, over equal-width bins."""
     if len(scores) == 0:
         return Interval.around(0)
     gaps, bins = scores - right, np.minimum(scores * _BINS, _BINS - 1).astype(int)
     error = float(np.abs(np.bincount(bins, gaps)).sum() / len(gaps))
-    return Interval.around(error, Z * float(gaps.std()) / np.sqrt(len(gaps))).within(0, 1)
+    return Interval.around(error, Z * float(gaps.std()) / np.sqrt(rows)).within(0, 1)

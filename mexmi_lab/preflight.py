@@ -11,12 +11,21 @@ from shared.answers import Indices
 from shared.bundle import Bundle
 from shared.errors import InputError
 from shared.modalities import Inputs
+from shared.randomness import stream
 from shared.runtimes import Imported
 from shared.runtimes.imported import Pixels
 
 ROWS = 200
-_ENOUGH_TO_DOUBT = 30
 _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+
+
+def in_checking_order(labels: Indices) -> Indices:
+    """Row numbers, shuffled, with the classes taking turns so that rare ones are checked too."""
+    shuffled = stream(0, "preflight").permutation(len(labels))
+    grouped = shuffled[np.argsort(labels[shuffled], kind="stable")]
+    turns = np.arange(len(labels)) - np.searchsorted(labels[grouped], labels[grouped])
+    # Two at a time, so that each half of the rows meets every class.
+    return grouped[np.argsort(turns // 2, kind="stable")]
 
 
 def check_model(model: Bundle, inputs: Inputs, labels: Indices) -> float:
@@ -78,7 +87,8 @@ def check_labels(predicted: Indices, labels: Indices, classes: tuple[str, ...]) 
     shares = (np.bincount(each, minlength=len(classes)) / len(each) for each in (predicted, labels))
     chance = float(np.dot(*shares))
     lucky = stats.binom.sf(right.sum() - 1, len(labels), min(chance, 1)) > 0.05
-    if lucky and len(labels) >= _ENOUGH_TO_DOUBT and len(set(labels.tolist())) > 1:
+    # With few rows, or nearly all of one class, even a good model could not prove itself.
+    if lucky and chance ** len(labels) < 1e-9:
         raise InputError(
             f"The model gets {right.mean():.0%} of {len(labels)} rows right, no better than "
             "guessing; check its scaling, its columns and the labels."

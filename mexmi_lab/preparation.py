@@ -68,8 +68,9 @@ def prepare(
         tests, test_labels = labelled(parts.test)
         model, train_accuracy = None, None
         if victim.url:
-            checked = test_labels if victim.preflight else None
-            says = endpoint.labels_from(victim.url, task, tests, checked, models)
+            says = endpoint.labels_from(
+                victim.url, task, tests, test_labels, victim.preflight, models
+            )
         else:
             model = _place_victim(dataset, task, parts, setup, folder / VICTIM, models)
             says = model.probabilities(tests).argmax(axis=1)
@@ -130,7 +131,9 @@ def _place_victim(
     victim, threads = setup.victim, hardware.describe().threads
     if source := victim.bundle:
         if victim.preflight:
-            rows = stream(setup.seed, "preflight").permutation(parts.test)[: preflight.ROWS]
+            rows = parts.test[
+                preflight.in_checking_order(dataset.labels[parts.test])[: preflight.ROWS]
+            ]
             preflight.check_model(
                 Bundle(source, threads), dataset.inputs[rows], dataset.labels[rows]
             )

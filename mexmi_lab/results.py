@@ -163,6 +163,7 @@ class Decision(StrictModel):
     """From the first row, seed by seed."""
     reached: Reached | None
     alarmed_seeds: int
+    flagged_as_group: bool
     alarm_queries: Interval | None
     alarm_fidelity: Interval | None
     member_auc: Interval | None

@@ -14,6 +14,7 @@ from mexmi_lab.auditing.settings import AuditSettings
 from mexmi_lab.gate import Gate
 from mexmi_lab.setup import OWN_TRAIN_SPLIT, Data, PoolMix, Setup, Splits
 from mexmi_lab.study.record import Study
+from mexmi_lab.truth import without_query
 from shared.config import StrictModel, parse
 from shared.datasets import BUNDLED, is_named
 from shared.errors import InputError
@@ -143,8 +144,21 @@ class Scenario(StrictModel):
             )
         if self.attack or self.attackers:
             self.runs()
+        relies_on_alarms = any(d.enforcement != "alert" for d in defences.values()) or (
+            self.gate
+            and (self.gate.max_false_alarms, self.gate.max_queries_to_alarm) != (None, None)
+        )
+        if relies_on_alarms and not self.splits.calibration:
+            raise InputError("Acting on alarms needs calibrated detectors; set splits.calibration.")
         if self.gate:
             self.gate.check(list(defences), audited=self.audit is not None)
+
+    def shareable(self) -> dict[str, Any]:
+        settings = self.model_dump(mode="json", exclude_defaults=True)
+        for victim in (settings.get("victim", {}), *settings.get("victims", {}).values()):
+            if "url" in victim:
+                victim["url"] = without_query(victim["url"])
+        return settings
 
     def _runs_of(self, name: str, own: dict[str, Any]) -> list[Attacker]:
         subject, given = self._subject("attacker", name), self.attack | own

@@ -12,7 +12,7 @@ from mexmi_lab import loading
 from mexmi_lab.setup import OWN_TRAIN_SPLIT, Data
 from shared.bundle import BundleRecord
 from shared.config import parse
-from shared.datasets import Rows, is_named, read_rows
+from shared.datasets import UNLABELLED, Rows, as_source, is_named, read_rows
 from shared.errors import InputError
 from shared.files import write_bytes
 from shared.modalities import InputKind
@@ -40,7 +40,7 @@ def init(
     if model and not BundleRecord.exists(Path(model)):
         raise InputError(f"{model} is not a bundle; make one with `mexmi import`.")
     places = {"source": data, "trained_on": trained_on, "foreign": foreign}
-    sources = {name: str(place) for name, place in places.items() if place}
+    sources = {name: as_source(place) for name, place in places.items() if place}
     chosen = parse(Data, sources | reading, "The options")
     task = BundleRecord.read(Path(model)).task if model else None
     if "kind" not in reading:
@@ -51,6 +51,9 @@ def init(
         )
         chosen = chosen.replace(kind=kind)
     dataset = loading.load(chosen, None, task)
+    if url and not task:  # What was read off the data is written down, for the user to check.
+        size = getattr(dataset.task.inputs, "shape", (None,))[:2]
+        chosen = chosen.replace(classes=dataset.task.classes, size=size if size[0] else None)
     names = dataset.task.inputs.fingerprints(dataset.inputs)
     seen = names[:0] if dataset.trained_on is None else names[dataset.trained_on]
     unseen = names if dataset.trained_on is None else names[~dataset.trained_on]
@@ -61,7 +64,8 @@ def init(
         len(tests),
     )
     if foreign:
-        available = sum(map(len, read_rows(str(foreign), None, chosen)))
+        endless = sources["foreign"] == UNLABELLED
+        available = 10**6 if endless else sum(map(len, read_rows(sources["foreign"], None, chosen)))
         counts["foreign"] = min(counts["members"] + counts["non_members"], int(0.85 * available))
 
     def relative(place: str | Path) -> str:
@@ -79,7 +83,7 @@ def init(
     text = environment.get_template("starter.toml.j2").render(
         counts,
         data=fields | {name: relative(place) for name, place in sources.items()},
-        bundle=model and relative(model),
+        bundle=model and relative(as_source(model)),
         url=url,
     )
     write_bytes(out, f"{text}\n".encode())

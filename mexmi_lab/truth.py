@@ -44,6 +44,21 @@ class TruthRecord(Record):
     test_accuracy: float
     hardware: Hardware
 
+    def shareable(self) -> Self:
+        """For results: without the URL's query, and without values that come from the records."""
+        victim = self.setup.victim
+        setup = self.setup.replace(
+            victim=victim.replace(url=victim.url and without_query(victim.url))
+        )
+        return self.replace(
+            setup=setup, task=self.task.replace(inputs=self.task.inputs.anonymous())
+        )
+
+
+def without_query(url: str) -> str:
+    """A gateway's token may travel there."""
+    return url.partition("?")[0]
+
 
 @dataclass(frozen=True)
 class Truth:

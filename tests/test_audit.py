@@ -95,6 +95,8 @@ def test_live_saved_and_stolen_side_by_side(memoriser, tmp_path):
 def test_a_budget_is_never_exceeded(memoriser, tmp_path):
     (live,) = audit(memoriser, tmp_path, references=0, budget=301).targets
     assert 290 < live.queries <= 301
+    (again,) = audit(memoriser, tmp_path, references=0, budget=301).targets
+    assert (again.kind, again.queries, again.earlier_queries) == ("saved", 0, live.queries)
 
 
 def test_shifted_and_doubly_listed_records_are_reported(memoriser, tmp_path):

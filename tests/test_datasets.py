@@ -82,6 +82,9 @@ def test_json_lines_and_parquet_agree_with_csv(tmp_path):
         ("pay;label\n1.500;a\n2.250;b\n", "set data.decimal"),
         (CLEAN.replace("pilot", "pilôt").encode("cp1252"), "save it as UTF-8"),
         ("age,label\n", "holds no rows"),
+        (CLEAN.replace("pilot,high", "pilot,NA"), "has the label 'NA'"),
+        ('label\tx\na\t"one\nb\ttwo"\nb\tthree\n', "swallows the next rows"),
+        ("name,label\n" + "".join(f"n{n},{n % 2}\n" for n in range(99)), "differs in most rows"),
     ],
 )
 def test_a_doubtful_table_is_refused_by_its_cause(tmp_path, text, cause):
@@ -146,3 +149,21 @@ def test_a_doubtful_array_is_refused(tmp_path, inputs, cause):
     np.savez(tmp_path / "a.npz", x=inputs, y=[0, 1, 0, 1])
     with pytest.raises(InputError, match=cause):
         load_dataset("a.npz", tmp_path)
+
+
+def test_split_folders_in_any_case_and_classes_that_differ_only_in_it(tmp_path):
+    for name in ("Train/a/1.png", "Train/A/2.png", "Train/b/3.png", "Valid/a/4.png"):
+        (path := tmp_path / "letters" / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("L", (8, 8)).save(path)
+    found = load_dataset("letters", tmp_path)
+    assert (found.task.classes, found.labels.tolist(), found.is_test.sum()) == (
+        ("A", "a", "b"),
+        [0, 1, 2, 1],
+        1,
+    )
+
+
+def test_decimal_commas_without_a_header_and_truth_values(tmp_path):
+    found = table(tmp_path, "1,5;2,5;a\n3,5;4,5;b\n", columns=["x", "y", "label"])
+    assert found[2] == [[1.5, 2.5], [3.5, 4.5]]
+    assert table(tmp_path, "x,label\nTRUE,a\nfalse,b\n")[2] == [[1], [0]]

@@ -20,6 +20,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from torch import nn
 
 from mexmi_lab import InputError, evaluate, import_model, init, load_scenario
+from mexmi_lab.preflight import check_labels
 from mexmi_lab.results import Results
 from shared.bundle import Bundle
 from shared.checkpoints import export_onnx, load_weights
@@ -152,6 +153,7 @@ def test_from_a_pipeline_and_a_spreadsheet_to_a_report(staff, tmp_path):
     scenario = load_scenario(tmp_path / "deep/s.toml")
     (arena,) = evaluate(scenario.replace(defences={}), tmp_path / "out").arenas
     assert arena.prepared.trained_on > 390
+    assert "pilot" not in (tmp_path / "out/results.json").read_text()
     assert arena.prepared.test_accuracy == pytest.approx(
         model.score(features, staff.label), abs=0.06
     )
@@ -166,7 +168,8 @@ def test_an_endpoint_is_attacked_and_the_referees_queries_are_counted_apart(
 ):
     monkeypatch.setenv("MEXMI_API_KEY", API_KEY)
     with Server(victim.folder, tmp_path) as server:
-        scenario = load_scenario(init(exported / "digits.npz", tmp_path / "s.toml", url=server.url))
+        url = f"{server.url}?token=hush"
+        scenario = load_scenario(init(exported / "digits.npz", tmp_path / "s.toml", url=url))
         scenario = scenario.replace(attack={"budget": 100} | QUICK_ATTACK, attackers={"random": {}})
         results = evaluate(scenario, tmp_path / "out")
         assert (server.used(), results.arenas[0].prepared.referee_queries) == (220, 120)
@@ -185,7 +188,34 @@ def test_an_endpoint_is_attacked_and_the_referees_queries_are_counted_apart(
             )
         assert server.used() == 340
     assert evaluate(scenario, tmp_path / "out") == Results.read(tmp_path / "out") == results
+    assert "hush" not in (tmp_path / "out/results.json").read_text()
     assert "a further 120 queries" in (tmp_path / "out/report.html").read_text()
+
+
+def test_a_pipeline_gets_its_own_spellings_and_categories(tmp_path):
+    rows = pd.DataFrame({"job-kind": [" clerk", " ?", " pilot", " chef"] * 30, "n": np.float32(1)})
+    rows["job-kind"] = rows["job-kind"].astype(object)
+    labels = ["a", "b", "c", "c"] * 30
+    steps = make_column_transformer(
+        (OneHotEncoder(handle_unknown="ignore"), ["job-kind"]), remainder="passthrough"
+    )
+    model = make_pipeline(steps, LogisticRegression()).fit(rows, labels)
+    to_onnx(model, rows[:1], tmp_path / "m.onnx")
+    rows.assign(label=labels)[:3].to_csv(tmp_path / "rows.csv", index=False)
+    spec = import_model(
+        tmp_path / "m.onnx", tmp_path / "b", data=tmp_path / "rows.csv"
+    ).record.task.inputs
+    inputs = spec.from_records(
+        [{"job-kind": job, "n": 1} for job in (" clerk", None, " pilot", " chef")]
+    )
+    assert np.allclose(
+        Bundle(tmp_path / "b").probabilities(inputs), model.predict_proba(rows[:4]), atol=1e-5
+    )
+
+
+def test_the_preflight_accepts_a_good_model_of_a_rare_class():
+    labels = (np.arange(200) < 1).astype(int)
+    assert check_labels(labels, labels, ("fine", "fraud")) == 1
 
 
 def test_too_little_data_is_named(staff, tmp_path):

@@ -26,9 +26,15 @@ class Findings(StrictModel):
     """Chosen on one half of the candidates."""
     held_out: Separation
     """The best attack on the other half."""
+    held_out_auc: Interval
+    """Likewise, of the attack with the highest AUC, which can be another one."""
     shuffled_auc: Interval
     """The same choice and measurement with membership shuffled."""
     by_class: list[ClassLeak]
+
+    @property
+    def headline(self) -> Separation:
+        return self.held_out.replace(auc=self.held_out_auc)
 
 
 class Target(StrictModel):
@@ -37,6 +43,8 @@ class Target(StrictModel):
     """Sent to the service for this audit."""
     earlier_queries: int | None = 0
     """What the answers or the copy had cost before. None if that is not known."""
+    is_another_model: bool = False
+    """Whether its labels disagree with those of the prepared victim."""
     findings: Findings
 
 

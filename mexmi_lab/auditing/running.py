@@ -14,6 +14,7 @@ from attacker_client.audit import references, targets
 from attacker_client.audit.attacks import Case, Guess, run_attacks
 from attacker_client.audit.references import Reference
 from attacker_client.connection import Connection
+from attacker_client.journal import Journal
 from attacker_client.records import COPY_FOLDER, Outcome, ServiceMark
 from mexmi_lab.auditing import scoring
 from mexmi_lab.auditing.candidates import Candidates, draw
@@ -25,7 +26,7 @@ from mexmi_lab.preparation import MODELS, TRUTH, VICTIM
 from mexmi_lab.scenario import Defence
 from mexmi_lab.truth import Truth, TruthRecord
 from shared.answers import Answers
-from shared.bundle import Bundle
+from shared.bundle import Bundle, BundleRecord
 from shared.errors import InputError
 from shared.files import content_key, replacing
 from shared.pool import Pool
@@ -68,10 +69,11 @@ def audit(
                 "kind": kind,
                 "queries": now,
                 "earlier_queries": before,
+                "is_another_model": kind != "copy" and _disagrees(prepared, candidates, answers),
                 "findings": scoring.score(guesses[kind], candidates, settings.seed),
             }
         )
-        for kind, (_, now, before) in heard.items()
+        for kind, (answers, now, before) in heard.items()
     ]
     if scores_file:
         _write_scores(scores_file, candidates, guesses)
@@ -83,7 +85,7 @@ def audit_of(
 ) -> Audit:
     return Audit(
         version=version("mexmi-lab"),
-        prepared=truth.record,
+        prepared=truth.record.shareable(),
         settings=settings,
         population=len(candidates.brief.inputs) - candidates.brief.candidates,
         blind_auc=scoring.blind_auc(candidates, settings.seed),
@@ -134,8 +136,20 @@ def _hear(
                 (key,) = site.keys_for("audit", 1)
                 url = stack.enter_context(site.served())
             connection = stack.enter_context(Connection(url, key))
-            heard["live"] = targets.from_service(brief, connection, folder, mark), brief.queries, 0
+            before = Journal(folder).answered
+            answers = targets.from_service(brief, connection, folder, mark)
+        # A repeated audit asks nothing, and must not pass old answers off as today's.
+        heard.setdefault(
+            "live" if before < brief.queries else "saved", (answers, brief.queries - before, before)
+        )
     return dict(reversed(heard.items()))
+
+
+def _disagrees(prepared: Path, candidates: Candidates, heard: targets.Heard) -> bool:
+    if not BundleRecord.exists(prepared / VICTIM):
+        return False
+    expected = Bundle(prepared / VICTIM).probabilities(candidates.brief.inputs[:500]).argmax(axis=1)
+    return bool((expected != heard.views[0].labels[:500, 0]).mean() > 0.02)
 
 
 def _hear_copy(candidates: Candidates, folder: Path) -> tuple[targets.Heard, int, int | None]:

@@ -45,7 +45,8 @@ def score(guesses: dict[str, Guess], candidates: Candidates, seed: int) -> Findi
         attacks={name: measure(name, np.ones_like(truth)) for name in guesses},
         best=best,
         held_out=measure(best, ~choosing),
-        shuffled_auc=auc(guesses[_best(guesses, shuffled, half)].scores[~half], shuffled[~half]),
+        held_out_auc=_held_out_auc(guesses, truth, choosing),
+        shuffled_auc=_held_out_auc(guesses, shuffled, half),
         by_class=by_class,
     )
 
@@ -57,7 +58,12 @@ def best_on_held_out(guesses: dict[str, Guess], truth: Flags, seed: int) -> Sepa
     called = _calls(Guess(guess.scores), truth, choosing)
     found = separation(guess.scores[~choosing], called[~choosing], truth[~choosing])
     assert found is not None
-    return found
+    return found.replace(auc=_held_out_auc(guesses, truth, choosing))
+
+
+def _held_out_auc(guesses: dict[str, Guess], truth: Flags, choosing: Flags) -> Interval:
+    best = max(guesses.values(), key=lambda g: roc_auc_score(truth[choosing], g.scores[choosing]))
+    return auc(best.scores[~choosing], truth[~choosing])
 
 
 def blind_auc(candidates: Candidates, seed: int) -> Interval:

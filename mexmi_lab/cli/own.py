@@ -71,7 +71,7 @@ def import_model(
     if found.accuracy is None:
         print("No preflight was run; a scenario that names this bundle runs one.")
     else:
-        print(f"Preflight: {found.accuracy:.1%} of a sample of the data is classified correctly.")
+        print(f"Preflight: {found.accuracy:.1%} of a sample, even over the classes, is right.")
 
 
 def init(
@@ -88,6 +88,8 @@ def init(
     ignore: Ignore = None,
     categories: Annotated[str | None, typer.Option(help="Columns of codes: a,b,c.")] = None,
     decimal: Decimal = None,
+    classes: Annotated[str | None, typer.Option(help="In your service's order: a,b,c.")] = None,
+    size: Annotated[tuple[int, int] | None, typer.Option(help="Images' height and width.")] = None,
 ) -> None:
     """Write a commented scenario for your data and, if you give one, your model."""
     from mexmi_lab import starter
@@ -97,7 +99,15 @@ def init(
         "ignore": _listed(ignore),
         "categories": _listed(categories),
     }
-    reading = _given(kind=kind, label=label, text=text, decimal=decimal, **lists)
+    reading = _given(
+        kind=kind,
+        classes=_listed(classes),
+        size=size,
+        label=label,
+        text=text,
+        decimal=decimal,
+        **lists,
+    )
     starter.init(data, out, model=model, url=url, trained_on=trained_on, foreign=foreign, **reading)
     print(f"Wrote {out}. Read it, then run: mexmi evaluate {shlex.quote(str(out))} --out results")
 

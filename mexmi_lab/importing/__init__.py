@@ -10,7 +10,8 @@ from mexmi_lab.importing.from_onnx import from_onnx
 from mexmi_lab.importing.statement import Statement
 from shared.bundle import Bundle, BundleRecord
 from shared.config import parse
-from shared.datasets import Rows, read_rows, to_dataset
+from shared.datasets import Rows, as_source, read_rows, to_dataset
+from shared.datasets.labels import read_labels
 from shared.errors import InputError
 from shared.hardware import describe
 from shared.randomness import stream
@@ -42,7 +43,7 @@ def import_model(
         raise InputError(_HOW_TO_EXPORT.format(path))
     if out.exists() and any(out.iterdir()):
         raise InputError(f"{out} is not empty; use another --out.")
-    rows = read_rows(str(data), None, statement.reading)[-1] if data else None
+    rows = read_rows(as_source(data), None, statement.reading)[-1] if data else None
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         if path.suffix.lower() == ".onnx" or path.is_file():
@@ -64,6 +65,7 @@ def _check(model: Bundle, rows: Rows | None, statement: Statement) -> float | No
     if rows is None or not statement.preflight:
         preflight.probe(model, task.inputs.noise(3, rng))
         return None
-    sample = rows.take(rng.permutation(len(rows))[: preflight.ROWS])
+    _, labels = read_labels([rows], statement.reading, task.classes)
+    sample = rows.take(preflight.in_checking_order(labels)[: preflight.ROWS])
     dataset = to_dataset([sample], statement.reading, task.inputs, task.classes)
     return preflight.check_model(model, dataset.inputs, dataset.labels)

@@ -1,21 +1,19 @@
 """Reads from an ONNX file what it says of itself, and asks for the rest."""
 
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError
 
+from mexmi_lab.importing.onnx_tables import Input, match_table
 from mexmi_lab.importing.statement import Statement
 from shared.bundle import BundleRecord
 from shared.config import parse
-from shared.datasets import Rows, tables
-from shared.datasets.base import fold
+from shared.datasets import Rows
 from shared.errors import InputError
 from shared.files import write_bytes
 from shared.modalities import ImageSpec, InputSpec
-from shared.modalities.table import CategoryColumn
 from shared.onnx_session import open_session
 from shared.runtimes import Imported
 from shared.task import Task
@@ -23,14 +21,6 @@ from shared.task import Task
 _PASSING_ON = {"Identity", "Cast", "Reshape", "Squeeze", "Flatten"}
 _GIVING_PROBABILITIES = {"Softmax", "ZipMap", "Normalizer", "TreeEnsembleClassifier"}
 _CLASS_LISTS = ("classlabels_strings", "classlabels_int64s", "classlabels_ints")
-
-
-@dataclass(frozen=True)
-class _Input:
-    name: str
-    dtype: str
-    shape: list[int | None]
-    """None where any size will do."""
 
 
 def from_onnx(path: Path, folder: Path, stated: Statement, rows: Rows | None) -> BundleRecord:
@@ -48,7 +38,7 @@ def from_onnx(path: Path, folder: Path, stated: Statement, rows: Rows | None) ->
     spec, feed = (
         _image(inputs[0], stated)
         if len(inputs[0].shape) > 2 and not inputs[1:]
-        else _table(inputs, stated, rows)
+        else match_table(model.graph, inputs, stated, rows)
     )
     output = _output(session.get_outputs(), stated)
     task = Task(classes=stated.classes_or(_own_classes(model)), inputs=spec)
@@ -61,23 +51,23 @@ def from_onnx(path: Path, folder: Path, stated: Statement, rows: Rows | None) ->
         "inputs": feed,
         "batch": inputs[0].shape[0],
         "output": output.name,
-        "gives": stated.outputs or _gives(model.graph, output.name),
+        "gives": _gives(model.graph, output.name, stated),
     }
     write_bytes(folder / Imported.file, content)
     return BundleRecord.seal(folder, task, parse(Imported, fields, "The model"))
 
 
-def _describe(given: Any) -> _Input:
+def _describe(given: Any) -> Input:
     name = given.type.removeprefix("tensor(").removesuffix(")")
     dtype = {"float": "float32", "double": "float64", "string": "object"}.get(name, name)
-    return _Input(
+    return Input(
         given.name,
         dtype,
         [s if isinstance(s, int) and s > 0 else None for s in given.shape] or [None],
     )
 
 
-def _image(given: _Input, stated: Statement) -> tuple[InputSpec, dict[str, Any]]:
+def _image(given: Input, stated: Statement) -> tuple[InputSpec, dict[str, Any]]:
     sides = given.shape[1:]
     fitting = [
         name for name, at in (("channels-first", 0), ("channels-last", -1)) if sides[at] in (1, 3)
@@ -109,43 +99,6 @@ def _image(given: _Input, stated: Statement) -> tuple[InputSpec, dict[str, Any]]
     return parse(ImageSpec, fields, "The model's input"), feed | steps
 
 
-def _table(
-    inputs: list[_Input], stated: Statement, rows: Rows | None
-) -> tuple[InputSpec, dict[str, Any]]:
-    if {"input_ids", "attention_mask"} & {each.name for each in inputs}:
-        raise InputError(
-            "This model needs its tokenizer; import its Hugging Face folder or name instead."
-        )
-    if rows is None:
-        raise InputError("The model reads a table; pass --data, so that its columns are known.")
-    if inputs[1:]:
-        texts = tuple(each.name for each in inputs if each.dtype == "object")
-        names = {fold(each.name): each.name for each in inputs}
-        for name in names.values():
-            rows.column(name, "the model has an input of that name.")
-        unused = tuple(name for name in rows.table.column_names if fold(name) not in names)
-        found = tables.spec_of([rows], stated.reading.replace(categories=texts, ignore=unused))
-        columns = tuple(column.replace(name=names[fold(column.name)]) for column in found.columns)
-        dtypes = {each.name: each.dtype for each in inputs}
-        return found.replace(columns=columns), {
-            "kind": "columns",
-            "dtypes": dtypes,
-            "flat": len(inputs[0].shape) == 1,
-        }
-    (matrix,), spec = inputs, tables.spec_of([rows], stated.reading)
-    for column in (c for c in spec.columns if isinstance(c, CategoryColumn)):
-        raise InputError(
-            f"The model reads only numbers, but column '{column.name}' holds text; "
-            "export its encoder with it, or pass --ignore."
-        )
-    if matrix.shape[1:] not in ([None], [len(spec.columns)]):
-        raise InputError(
-            f"The model reads rows of shape {matrix.shape[1:]}, but the data has "
-            f"{len(spec.columns)} columns beside its label; drop others with --ignore."
-        )
-    return spec, {"kind": "matrix", "name": matrix.name, "dtype": matrix.dtype}
-
-
 def _output(outputs: list[Any], stated: Statement) -> Any:
     scores = [each for each in outputs if "float" in each.type or "double" in each.type]
     chosen = [each for each in scores if stated.output_name in (None, each.name)]
@@ -157,11 +110,15 @@ def _output(outputs: list[Any], stated: Statement) -> Any:
     return chosen[0]
 
 
-def _gives(graph: Any, output: str) -> Literal["probabilities"]:
+def _gives(graph: Any, output: str, stated: Statement) -> str:
     makers = {name: node for node in graph.node for name in node.output}
     node = makers.get(output)
     while node is not None and node.op_type in _PASSING_ON:
         node = makers.get(node.input[0])
+    if node is not None and node.op_type == "Softmax" and stated.outputs == "logits":
+        raise InputError("The model ends in a softmax, so it gives no logits; leave out --outputs.")
+    if stated.outputs:
+        return stated.outputs
     if node is None or node.op_type not in _GIVING_PROBABILITIES:
         raise InputError(
             "The file does not show if it gives logits or probabilities; pass --outputs."
@@ -171,7 +128,13 @@ def _gives(graph: Any, output: str) -> Literal["probabilities"]:
 
 def _own_classes(model: Any) -> tuple[str, ...] | None:
     """scikit-learn's converter keeps them in the graph."""
-    for attribute in (each for node in model.graph.node for each in node.attribute):
-        if attribute.name in _CLASS_LISTS and (values := attribute.strings or attribute.ints):
-            return tuple(v.decode() if isinstance(v, bytes) else str(v) for v in values)
-    return None
+    lists = {
+        (node.op_type == "ZipMap", index): attribute.strings or attribute.ints
+        for index, node in enumerate(model.graph.node)
+        for attribute in node.attribute
+        if attribute.name in _CLASS_LISTS
+    }
+    # Among several lists only the final ZipMap's is sure not to be an inner estimator's.
+    if not lists or (len(lists) > 1 and not max(lists)[0]):
+        return None
+    return tuple(v.decode() if isinstance(v, bytes) else str(v) for v in lists[max(lists)])

@@ -10,6 +10,11 @@ _MEASURES = ["AUC", "Found at 1% FPR", "Found at 0.1% FPR", "Accuracy", "Precisi
 
 def findings(audit: Audit) -> list[str]:
     sentences = [_verdict(target) for target in audit.targets]
+    sentences += [
+        f"Warning: {NAMES[target.kind]} may be of another model than the prepared victim."
+        for target in audit.targets
+        if target.is_another_model
+    ]
     if not audit.blind_auc.is_chance:
         sentences.append(
             "Warning: members and non-members can be told apart without the model "
@@ -33,7 +38,7 @@ def targets(audit: Audit) -> Table:
             f"{target.queries:,}"
             + (f"\n{target.earlier_queries:,} earlier" if target.earlier_queries else ""),
             target.findings.best,
-            *_measures(target.findings.held_out),
+            *_measures(target.findings.headline),
             ranged(target.findings.shuffled_auc, ".3f"),
         ]
         for target in audit.targets
@@ -79,7 +84,7 @@ def _measures(found: Separation) -> list[str]:
 
 
 def _verdict(target: Target) -> str:
-    found, name = target.findings.held_out, NAMES[target.kind]
+    found, name = target.findings.headline, NAMES[target.kind]
     tpr = found.tpr_at_1_percent
     figures = f"AUC {inline(found.auc, '.3f')}, where guessing scores 0.5"
     if found.auc.low <= 0.5 and not (tpr and tpr.low > 0.01):

@@ -52,7 +52,7 @@ def theft(results: Results) -> Table:
         alarm = (
             _in_seeds(row.alarm_queries, row.alarmed_seeds, row.seeds)
             if row.alarm_queries
-            else "none"
+            else ("only as a group" if row.flagged_as_group else "none")
         )
         rows.append(
             [
@@ -135,6 +135,7 @@ def _baseline(row: Decision, arena: Arena, results: Results) -> list[str]:
         f"{where}{opening} that agrees with the victim on {row.fidelity.value:.1%} of "
         f"{arena.prepared.test_rows:,} unseen inputs. The best attacker was {row.attacker}."
     ]
+    sentences[0] += "".join(f" It {note}." for note in runs[0].assumptions)
     if row.attacker != "random" and (random := arena.by_attacker().get("random")):
         sentences[0] += (
             f" Plain random queries reached {percent([r.fidelity.value for r in random])}."
@@ -147,7 +148,8 @@ def _baseline(row: Decision, arena: Arena, results: Results) -> list[str]:
             f"{row.alarm_fidelity.value:.1%}."
         )
     elif runs[0].evidence:
-        sentences.append("No detector flagged any one of its keys.")
+        group = ", though they were flagged as a group" if row.flagged_as_group else ""
+        sentences.append(f"No detector flagged any one of its keys{group}.")
     if arena.audit:
         sentences += audits.findings(arena.audit)
     elif leak := [found for run in runs if (found := run.membership.same_distribution)]:
@@ -174,6 +176,8 @@ def _comparison(first: Decision, others: list[Decision]) -> list[str]:
             )
     if idle := [f"'{row.arena}'" for row, change in changes if change.low <= 0 <= change.high]:
         sentences.append(f"{', '.join(idle)} made no measurable difference to the copy.")
+    if changes and first.seeds == 1:
+        sentences.append("This is one seed, so the intervals leave out the luck of training.")
     return sentences
 
 

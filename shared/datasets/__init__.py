@@ -16,9 +16,11 @@ from shared.task import Task
 
 __all__ = [
     "BUNDLED",
+    "UNLABELLED",
     "Dataset",
     "Reading",
     "Rows",
+    "as_source",
     "is_named",
     "load_dataset",
     "load_foreign",
@@ -34,6 +36,11 @@ BUNDLED = {**dict.fromkeys(bundled.TABLES, "table"), "mnist-5k": "image", UNLABE
 
 def is_named(source: str) -> bool:
     return source in BUNDLED or source in hub.SOURCES
+
+
+def as_source(given: str | Path) -> str:
+    """What a user types: a file or folder that exists, before any data set of that name."""
+    return str(Path(given).resolve() if Path(given).exists() else given)
 
 
 def read_rows(source: str, folder: Path | None, reading: Reading) -> list[Rows]:

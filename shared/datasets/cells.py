@@ -7,7 +7,8 @@ from typing import Any
 from shared.datasets.base import fold
 from shared.errors import InputError
 
-_MISSING = {"", "?", "na", "n/a", "#n/a", "nan", "null"}
+MISSING = {"", "?", "na", "n/a", "#n/a", "nan", "null"}
+_TRUTHS = {"false": 0, "true": 1}
 _THOUSANDS = {".": ",", ",": "."}
 _NUMBER = {
     mark: re.compile(
@@ -24,7 +25,7 @@ def cleaned(cells: Sequence[Any]) -> list[Any]:
     """None for a missing cell, and text without stray spaces."""
     meanings: dict[Any, Any] = {}
     for cell in dict.fromkeys(c for c in cells if isinstance(c, str)):
-        meanings[cell] = None if fold(cell) in _MISSING else " ".join(cell.split())
+        meanings[cell] = None if fold(cell) in MISSING else " ".join(cell.split())
     return [
         meanings[c] if isinstance(c, str) else str(c).lower() if isinstance(c, bool) else c
         for c in cells
@@ -36,6 +37,7 @@ def holds_numbers(cells: Sequence[Any]) -> bool:
     known = [cell for cell in cells[:10_000] if cell is not None]
     numeric = sum(
         not isinstance(cell, str)
+        or cell.lower() in _TRUTHS
         or bool(_LOOKS_NUMERIC.fullmatch(cell) or _NUMBER["."].fullmatch(cell))
         for cell in known
     )
@@ -66,6 +68,8 @@ def numbers(cells: Sequence[Any], mark: str, column: str, where: str) -> list[An
             continue
         if not isinstance(cell, str):
             values[cell] = cell
+        elif cell.lower() in _TRUTHS:
+            values[cell] = _TRUTHS[cell.lower()]
         elif _NUMBER[mark].fullmatch(typed := fold(cell).replace("−", "-")):
             values[cell] = float(typed.translate(plain))
         else:

@@ -12,7 +12,8 @@ from shared.datasets.base import Reading, fold
 from shared.errors import InputError
 from shared.files import read_text
 
-DELIMITERS = ",;\t|"
+DELIMITERS = "\t;|,"
+"""Commas come last, and so lose ties: they also occur in numbers and sentences."""
 HEADER_WITHIN = 50
 MAX_CELL_CHARACTERS = 1_000_000
 
@@ -34,6 +35,8 @@ def read_delimited(path: Path, reading: Reading) -> pa.Table:
             raise InputError(
                 f"Line {line} of {path} has {len(cells)} cells, and there are {len(names)} columns."
             )
+        if delimiter == "\t" and any("\n" in cell and "\t" in cell for cell in cells):
+            raise InputError(f"A quotation mark in line {line} of {path} swallows the next rows.")
         records.append(cells)
     return pa.table({names[i]: pa.array([r[i] for r in records], pa.string()) for i in used})
 
@@ -43,18 +46,18 @@ def _layout(path: Path, text: str, reading: Reading) -> tuple[str, int, list[str
 
     The header is the line that names a column we expect, which tells it from a title above it.
     """
-    expected = {fold(reading.label), fold(reading.text)}
-    found: list[tuple[str, int, list[str]]] = []
+    expected, found = {fold(reading.label), fold(reading.text)}, []
     for delimiter in DELIMITERS:
-        for line, cells in islice(_lines(path, text, delimiter, strict=False), HEADER_WITHIN):
-            if reading.columns and len(cells) == len(reading.columns) and any(cells):
-                return delimiter, line - 1, list(reading.columns)
-            if not reading.columns and expected & set(map(fold, cells)):
-                found.append((delimiter, line, cells))
-                if sum(map(bool, cells)) > 1:
-                    break
+        early = list(islice(_lines(path, text, delimiter, strict=False), HEADER_WITHIN))
+        if not reading.columns:
+            headers = [(line, cells) for line, cells in early if expected & set(map(fold, cells))]
+            found += [
+                (sum(map(bool, cells)), delimiter, line, cells) for line, cells in headers[:2]
+            ]
+        elif fitting := [line for line, cells in early if len(cells) == len(reading.columns)]:
+            found.append((len(fitting), delimiter, fitting[0] - 1, list(reading.columns)))
     if found:
-        return max(found, key=lambda layout: sum(map(bool, layout[2])))
+        return max(found, key=lambda layout: layout[0])[1:]
     if reading.columns:
         raise InputError(
             f"No early line of {path} has {len(reading.columns)} cells, as data.columns has."

@@ -17,7 +17,8 @@ from shared.files import read_text
 
 IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".webp", ".bmp"}
 _UNREAD_IMAGES = {".gif", ".tif", ".tiff", ".heic", ".avif"}
-_TEST_NAMES = ("test", "t10k", "validation", "val")
+_TRAIN_NAMES = ("train", "training")
+_TEST_NAMES = ("test", "testing", "t10k", "validation", "valid", "val")
 
 
 def read_path(path: Path, reading: Reading) -> list[Rows]:
@@ -79,10 +80,12 @@ def _read_folder(folder: Path, reading: Reading) -> list[Rows]:
         return [read_idx(split[0], reading) for split in by_split(arrays)]
     for file in (file for file in files if file.suffix.lower() in _UNREAD_IMAGES):
         raise InputError(f"{file} is not a PNG, JPEG, WebP or BMP image; convert or remove it.")
-    roots = [folder]
-    if (folder / "train").is_dir() and any(path.is_dir() for path in (folder / "train").iterdir()):
-        roots = [folder / "train", *[folder / n for n in _TEST_NAMES if (folder / n).is_dir()][:1]]
-    return [_image_rows(root, reading) for root in roots]
+    nested = {f.relative_to(folder).parts[0] for f in files if f.relative_to(folder).parts[2:]}
+    train, test = (
+        [folder / found for name in names for found in sorted(nested) if found.lower() == name][:1]
+        for names in (_TRAIN_NAMES, _TEST_NAMES)
+    )
+    return [_image_rows(root, reading) for root in (train + test if train else [folder])]
 
 
 def _names_split(part: str, split: str) -> bool:

@@ -3,7 +3,6 @@
 import io
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -21,9 +20,9 @@ FALLBACK_SIZE = (64, 64)
 
 
 def spec_of(rows: Rows, reading: Reading) -> ImageSpec:
-    """The size that the first hundred share, unless it is large; in colour if any of them is."""
+    """The size that a sample of them shares, unless it is large; in colour if any of them is."""
     images = []
-    for file in islice(_files(rows), 100):
+    for file in _files(rows.take(np.arange(0, len(rows), max(len(rows) // 200, 1)))):
         # Reading names a damaged file, which is more use than failing here.
         with suppress(OSError, Image.DecompressionBombError):
             images.append(Image.open(io.BytesIO(file)))

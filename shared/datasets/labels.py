@@ -9,7 +9,7 @@ import orjson
 
 from shared.answers import Indices
 from shared.datasets.base import Reading, Rows, fold
-from shared.datasets.cells import label_text
+from shared.datasets.cells import MISSING, label_text
 from shared.errors import InputError
 
 
@@ -22,10 +22,18 @@ def read_labels(
         t for part, names in zip(parts, listed, strict=True) for t in _texts(part, reading, names)
     ]
     counts = Counter(texts)
+    if classes is None and not listed[0]:
+        for text in (text for text in counts if fold(text) in MISSING):
+            raise InputError(
+                f"{parts[0].name} has the label '{text}'; remove those rows, "
+                "or list it in data.classes."
+            )
     if classes is None:
         # The commonest spelling stands for all that differ only in case or a final full stop.
-        spellings = {_key(text): text for text in sorted(counts, key=lambda t: (counts[t], t))}
-        classes = listed[0] or tuple(sorted(spellings.values(), key=_natural))
+        # Folders are another matter: those of letters, say, can differ in case alone.
+        key = _key if parts[0].files is None else str
+        spellings = {key(text): text for text in sorted(counts, key=lambda t: (counts[t], t))}
+        classes = listed[0] or tuple(sorted(sorted(spellings.values()), key=_natural))
         if len(classes) < 2:
             raise InputError(f"The labels of {parts[0].name} name fewer than two classes.")
     number_of = {_key(name): number for number, name in enumerate(classes)}
@@ -37,7 +45,8 @@ def read_labels(
                 f"The label {text!r:.60} in {parts[0].name} is not one of the model's classes "
                 f"({', '.join(classes[:5])}{', …' if classes[5:] else ''}), by name or number."
             )
-    numbers = {text: number_of[_key(text)] for text in counts}
+    exact = {name: number for number, name in enumerate(classes)}
+    numbers = {text: exact.get(text, number_of[_key(text)]) for text in counts}
     return classes, np.array([numbers[text] for text in texts], np.int64)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from shared.config import parse
 from shared.datasets import cells
 from shared.datasets.base import Reading, Rows, fold
+from shared.errors import InputError
 from shared.modalities import Inputs, TableSpec
 from shared.modalities.table import CategoryColumn, NumberColumn
 
@@ -17,7 +18,7 @@ def spec_of(parts: Sequence[Rows], reading: Reading) -> TableSpec:
     first = parts[0]
     for name in (*reading.ignore, *reading.categories):
         first.column(name, "correct data.ignore or data.categories.")
-    skipped = {fold(name) for name in (reading.label, *reading.ignore)}
+    skipped = {fold(name) for name in (reading.label, "__index_level_0__", *reading.ignore)}
     names = [name for name in first.table.column_names if fold(name) not in skipped]
     found = {name: _cells(first, name) for name in names}
     stated = set(map(fold, reading.categories))
@@ -31,6 +32,11 @@ def spec_of(parts: Sequence[Rows], reading: Reading) -> TableSpec:
         everywhere = [*found[name], *(cell for part in parts[1:] for cell in _cells(part, name))]
         counts = Counter(filter(None, cells.categories(everywhere)))
         spellings = {fold(text): text for text in sorted(counts, key=lambda t: (counts[t], t))}
+        if len(spellings) > max(len(everywhere) / 2, 50) and fold(name) not in stated:
+            raise InputError(
+                f"Column '{name}' of {first.name} differs in most rows, as ids and sentences do; "
+                "list it in data.ignore, or name it as data.text with kind 'text'."
+            )
         if spellings:
             columns.append(CategoryColumn(name=name, values=tuple(sorted(spellings.values()))))
     return parse(TableSpec, {"columns": columns}, f"The columns of {first.name}")

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 import xxhash
@@ -99,6 +99,10 @@ class Modality(StrictModel, ABC):
     @abstractmethod
     def features(self, inputs: Inputs) -> Features:
         """At most `MAX_FEATURES` bytes a row."""
+
+    def anonymous(self) -> Self:
+        """The spec without any value that was taken from a record."""
+        return self
 
     def vectors(self, inputs: Inputs) -> NDArray[np.float32]:
         """A row of numbers for each input, as classical models need."""

@@ -118,6 +118,15 @@ class TableSpec(Modality):
             )
         return self._checked(first.astype(float))
 
+    def anonymous(self) -> Self:
+        columns = [
+            c.replace(values=(f"({len(c.values)} categories)",))
+            if isinstance(c, CategoryColumn)
+            else c
+            for c in self.columns
+        ]
+        return self.replace(columns=columns)
+
     def to_tensors(self, inputs: Inputs, names: list[str]) -> Tensors:
         if set(names) != {column.name for column in self.columns}:
             return super().to_tensors(inputs, names)

@@ -41,7 +41,7 @@ class Pixels(StrictModel):
         factor, offset = self.scale / 255 / std, np.array(self.mean, np.float32) / std
 
         def feed(images: Inputs) -> dict[str, NDArray[Any]]:
-            values = (images[..., ::-1] if self.bgr else images) * factor - offset
+            values = (images * factor - offset)[..., :: -1 if self.bgr else 1]
             if self.layout != "channels-last":
                 values = values[..., 0] if self.layout == "grey" else values.transpose(0, 3, 1, 2)
             return {self.name: np.ascontiguousarray(values, self.dtype)}
@@ -84,10 +84,13 @@ class Matrix(StrictModel):
 
 
 class Columns(StrictModel):
-    """A tensor for each column, under its name. A missing category is an empty string."""
+    """A tensor for each column. `missing` is what stands for no category."""
 
     kind: Literal["columns"] = "columns"
+    inputs: dict[str, str]
+    """The model's name for each column."""
     dtypes: dict[str, DType]
+    missing: dict[str, str]
     flat: bool = False
 
     def feed(self, folder: Path, task: Task) -> Feed:
@@ -98,9 +101,11 @@ class Columns(StrictModel):
             records = [spec.to_record(row) for row in rows]
             tensors = {}
             for name, dtype in self.dtypes.items():
-                missing = "" if dtype == "object" else np.nan
+                missing = self.missing.get(name, "") if dtype == "object" else np.nan
                 cells = [missing if record[name] is None else record[name] for record in records]
-                tensors[name] = np.array(cells, dtype).reshape(-1 if self.flat else (-1, 1))
+                tensors[self.inputs[name]] = np.array(cells, dtype).reshape(
+                    -1 if self.flat else (-1, 1)
+                )
             return tensors
 
         return feed
