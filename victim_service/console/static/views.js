@@ -69,7 +69,7 @@ export function showEvidence(evidence) {
       ...Object.entries(found.counts).map(([name, count]) => [name[0].toUpperCase() + name.slice(1), number(count)]),
     ])),
     found.trace.length
-      ? html("div", { class: "charts" }, traceChart(found, width), found.histogram_counts.length ? histogramChart(found, width) : null)
+      ? html("div", { class: "charts" }, traceChart(found, found.histogram_counts.length ? width : available), found.histogram_counts.length ? histogramChart(found, width) : null)
       : html("p", { class: "muted" }, "Too few distinct queries for a test so far."),
   ]);
   show("detectors", ...(parts.length ? parts : [html("p", { class: "muted" }, "No detector has read this key's queries.")]));
