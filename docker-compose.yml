@@ -89,9 +89,11 @@ services:
       - sh
       - -ec
       - |
+        printf 'network = { kind = "small", width = 16 }\nrecipe = { epochs = 12, min_steps = 80 }\n' >/attacks/demo.toml
         for name in random mexmi; do
           MEXMI_API_KEY="$$(cat "/keys/attacker/$$name")" mexmi attack --preset "$$name" \
-            --url http://victim:8000 --pool /lab/pool --budget "${MEXMI_BUDGET:-600}" --out "/attacks/$$name"
+            --url http://victim:8000 --pool /lab/pool --budget "${MEXMI_BUDGET:-600}" \
+            --config /attacks/demo.toml --out "/attacks/$$name"
         done
     networks: [api]
     volumes:

@@ -27,7 +27,7 @@ MODELARTS = "/v1/infers/victim"
 def ask(url, pool, folder, count, key=API_KEY, timeout=60):
     with Connection(url, key, timeout) as connection:
         dialect = dialect_for(connection, pool.task)
-        oracle = Oracle(dialect, Journal(folder), pool, count, "run", lambda _: None)
+        oracle = Oracle([dialect], Journal(folder), pool, count, "run", lambda _: None)
         return oracle.ask("all", lambda: Queries.from_pool(pool, np.arange(len(pool)))).answers
 
 
