@@ -3,7 +3,7 @@
 import base64
 import io
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import cycle, product
+from itertools import cycle, islice, product
 from statistics import fmean
 
 import matplotlib
@@ -124,7 +124,9 @@ def distance_histograms(streams: Mapping[str, Evidence]) -> str:
 
 def by_size(curves: Mapping[str, Mapping[float, Interval]], y_label: str) -> str:
     axes = _axes("Share of the data used", y_label)
-    for (name, curve), (colour, dashes) in zip(curves.items(), _styles(), strict=False):
+    # The curves are two attacks on the same models, which keep their colours.
+    styles = product(("--", "-"), islice(cycle(_COLOURS), len(curves) // 2))
+    for (name, curve), (dashes, colour) in zip(curves.items(), styles, strict=True):
         values = [found.value for found in curve.values()]
         axes.errorbar(
             list(curve),
@@ -166,10 +168,11 @@ def _axes(x_label: str, y_label: str) -> Axes:
 def _image(axes: Axes) -> str:
     figure = axes.get_figure(root=True)
     assert figure is not None
-    legend = figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize=9)
+    columns = 3 if max(map(len, axes.get_legend_handles_labels()[1]), default=0) <= 18 else 2
+    legend = figure.legend(loc="outside lower center", ncols=columns, frameon=False, fontsize=9)
     for text in legend.get_texts():
         text.set_parse_math(False)
-    figure.set_figheight(3.5 + 0.2 * -(-len(legend.get_texts()) // 3))
+    figure.set_figheight(3.5 + 0.2 * -(-len(legend.get_texts()) // columns))
     file = io.BytesIO()
     with matplotlib.rc_context({"svg.hashsalt": "mexmi"}):  # The same results give the same bytes.
         figure.savefig(file, format="svg", metadata={"Date": None})

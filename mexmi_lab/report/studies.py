@@ -64,7 +64,7 @@ def table(settings: list[Setting]) -> Table:
     ]
     rows = [
         [
-            f"{s.source}\n{s.rows:,} rows, {s.model}",
+            f"{s.source}\n{s.rows:,} rows",
             f"{s.share:.0%}",
             ranged(s.victim_accuracy),
             f"{s.always_member:.1%}",

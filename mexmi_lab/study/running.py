@@ -93,7 +93,7 @@ class _Trial:
             share=self.share,
             rows=count,
             victim_accuracy=_over_runs(accuracies),
-            always_member=paper[0].member_share,
+            always_member=float(np.mean([found.member_share for found in paper])),
             paper=_outcome(paper),
             ours=_outcome(ours),
         )
