@@ -195,6 +195,7 @@ class Bench:
             ("jbda", 300),
             ("t-rnd", 300),
             ("entropy", 2 * SEEDS),
+            ("margin", 2 * SEEDS),
         ):
             if alarms := self.found.get(name):
                 caught = sum(alarm <= within for alarm in alarms)
