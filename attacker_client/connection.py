@@ -132,6 +132,11 @@ class Connection:
         return "".join(c if c.isprintable() else " " for c in words[:300]).rstrip(". ")
 
 
+def without_query(url: str) -> str:
+    """A gateway's token may travel there."""
+    return url.partition("?")[0]
+
+
 def _parse_url(text: str) -> httpx.URL:
     try:
         url = httpx.URL(text)

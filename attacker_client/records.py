@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from attacker_client.connection import without_query
 from attacker_client.journal import JOURNAL_FILE, Journal
 from attacker_client.oracle import Stop
 from attacker_client.scorers import Verdicts
@@ -41,7 +42,7 @@ class ServiceMark(StrictModel):
     @classmethod
     def of(cls, url: str, api_key: str | None) -> "ServiceMark":
         check = hashlib.sha256((api_key or "").encode()).hexdigest()[:4]
-        return cls(url=url.partition("?")[0], key_check=check)
+        return cls(url=without_query(url), key_check=check)
 
     def is_unlike(self, other: "ServiceMark") -> bool:
         return self.url != other.url and self.key_check != other.key_check

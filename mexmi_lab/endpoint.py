@@ -1,6 +1,5 @@
 """The user's own running service as the victim."""
 
-import os
 import secrets
 from functools import partial
 from pathlib import Path
@@ -14,6 +13,7 @@ from attacker_client.journal import Journal
 from attacker_client.oracle import Oracle, Queries
 from attacker_client.records import ENDINGS
 from mexmi_lab import preflight
+from mexmi_lab.environment import secret_from
 from shared.answers import Indices
 from shared.errors import MexmiError
 from shared.files import content_key
@@ -24,7 +24,7 @@ from shared.task import Task
 
 
 def api_key() -> str | None:
-    return os.environ.get("MEXMI_API_KEY", "").strip() or None
+    return secret_from("MEXMI_API_KEY")
 
 
 def published_task(url: str) -> Task | None:

@@ -9,12 +9,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt, StringConstraints
 
+from attacker_client.connection import without_query
 from attacker_client.settings import AttackSettings
 from mexmi_lab.auditing.settings import AuditSettings
 from mexmi_lab.gate import Gate
 from mexmi_lab.setup import OWN_TRAIN_SPLIT, Data, PoolMix, Setup, Splits
 from mexmi_lab.study.record import Study
-from mexmi_lab.truth import without_query
 from shared.config import StrictModel, parse
 from shared.datasets import BUNDLED, is_named
 from shared.errors import InputError

@@ -7,6 +7,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from attacker_client.connection import without_query
 from mexmi_lab.setup import PoolMix, Setup
 from shared.answers import Indices
 from shared.files import Record, read_array, write_array
@@ -53,11 +54,6 @@ class TruthRecord(Record):
         return self.replace(
             setup=setup, task=self.task.replace(inputs=self.task.inputs.anonymous())
         )
-
-
-def without_query(url: str) -> str:
-    """A gateway's token may travel there."""
-    return url.partition("?")[0]
 
 
 @dataclass(frozen=True)

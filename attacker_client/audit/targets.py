@@ -12,7 +12,7 @@ import numpy as np
 from attacker_client.audit.brief import Brief
 from attacker_client.connection import Connection
 from attacker_client.dialects import dialect_for
-from attacker_client.journal import Journal
+from attacker_client.journal import JOURNAL_FILE, Journal
 from attacker_client.oracle import Oracle, Queries
 from attacker_client.records import ENDINGS, ServiceMark
 from shared.answers import Answers
@@ -48,7 +48,7 @@ def from_service(
     """Ask for what the journal in `folder` does not yet hold."""
     with sole_use(folder):
         if not (AnswersRecord.exists(folder) and Journal(folder).answered):
-            (folder / "journal.jsonl").unlink(missing_ok=True)  # Nothing was paid for.
+            (folder / JOURNAL_FILE).unlink(missing_ok=True)  # Nothing was paid for.
             AnswersRecord(run_id=secrets.token_hex(8), brief=brief.key, service=service).write(
                 folder
             )

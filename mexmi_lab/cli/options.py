@@ -1,6 +1,5 @@
 """Options and set-up that several commands share."""
 
-import os
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
@@ -38,11 +37,6 @@ Threads = Annotated[
     int | None,
     typer.Option(min=1, help="Processor threads. Default: all; use fewer on a busy machine."),
 ]
-
-
-def secret_from(variable: str) -> str | None:
-    """Keys come from the environment, never from arguments, which other users can list."""
-    return os.environ.get(variable, "").strip() or None
 
 
 def begin_training(threads: int | None) -> None:

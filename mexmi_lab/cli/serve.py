@@ -14,8 +14,8 @@ from mexmi_lab.cli.options import (
     begin_training,
     choices_from,
     detectors_from,
-    secret_from,
 )
+from mexmi_lab.environment import secret_from
 
 
 def serve(
