@@ -1,5 +1,6 @@
 """HTTP to one service, with retries. No redirect is followed and no proxy is used."""
 
+import re
 import time
 from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
@@ -38,16 +39,18 @@ class _Transient(Exception):
 
 
 class Connection:
-    def __init__(self, url: str, api_key: str | None, timeout: float = 60) -> None:
+    """`timeout` bounds each silence of the service, as httpx's do, and not a whole reply."""
+
+    def __init__(
+        self, url: str, api_key: str | None, timeout: float = 60, key_header: str | None = None
+    ) -> None:
         self.url = _parse_url(url)
         self.origin = str(self.url.copy_with(raw_path=b"", fragment=None)).rstrip("/")
-        self._api_key = api_key
+        # httpx would refuse a stray space with a message that quotes the key.
+        self._api_key = api_key = api_key and api_key.strip()
         self._has_answered = False
-        if api_key and not (api_key.isascii() and api_key.isprintable()):
-            raise InputError("MEXMI_API_KEY must be printable ASCII on one line.")
-        keys = {"x-auth-token": api_key, "authorization": f"Bearer {api_key}"} if api_key else {}
         self._client = httpx.Client(
-            headers=keys,
+            headers=_credentials(api_key, key_header, self.url) if api_key else {},
             timeout=httpx.Timeout(timeout, connect=5),
             # A transport of our own ignores proxy variables but still honours SSL_CERT_FILE.
             transport=httpx.HTTPTransport(),
@@ -90,7 +93,7 @@ class Connection:
             self._has_answered = True
             if response.is_server_error or response.status_code == 408:
                 time.sleep(min(_retry_after(response), PATIENCE_SECONDS))
-                raise _Transient(f"it answered {response.status_code}, {self._words_of(response)}")
+                raise _Transient(f"it answered {response.status_code}, {self.words_of(response)}")
             return response
 
         def give_up(state: tenacity.RetryCallState) -> bool:
@@ -110,7 +113,7 @@ class Connection:
             raise MexmiError(f"No answer from {self.origin}: {error}.") from None
 
     def _meaning_of(self, response: httpx.Response, path: str) -> Exception:
-        status, words = response.status_code, self._words_of(response)
+        status, words = response.status_code, self.words_of(response)
         if status == 401:
             problem = "rejected the key in" if self._api_key else "needs a key in"
             return InputError(f"{self.origin} {problem} MEXMI_API_KEY.")
@@ -119,9 +122,14 @@ class Connection:
         if response.is_redirect:
             return InputError(f"{self.origin}{path} redirects; give the final address as --url.")
         kind = {404: NotFound, 413: TooLarge}.get(status, InputError)
+        if status == 400 and "batch-size must be" in words:  # Triton's max_batch_size.
+            kind = TooLarge
         return kind(f"{self.origin}{path} answered {status}: {words}.")
 
-    def _words_of(self, response: httpx.Response) -> str:
+    def unreadable(self, why: Exception | str) -> InputError:
+        return InputError(f"The reply from {self.origin} cannot be read: {str(why).rstrip('.')}.")
+
+    def words_of(self, response: httpx.Response) -> str:
         try:
             content = response.json()
             words = str(content.get("error") or content.get("error_msg") or content["msg"])
@@ -130,6 +138,21 @@ class Connection:
         # The text is a stranger's, and may echo the key or hold terminal control codes.
         words = words.replace(self._api_key, "[key]") if self._api_key else words
         return "".join(c if c.isprintable() else " " for c in words[:300]).rstrip(". ")
+
+
+def _credentials(api_key: str, header: str | None, url: httpx.URL) -> dict[str, str]:
+    if not (api_key.isascii() and api_key.isprintable()):
+        raise InputError("MEXMI_API_KEY must be printable ASCII on one line.")
+    if header and not re.fullmatch(r"[\w-]+", header, re.ASCII):
+        raise InputError("MEXMI_KEY_HEADER must be just a header's name, such as X-API-Key.")
+    # ModelArts' gateway keeps Authorization for signed requests.
+    if header or is_modelarts(url):
+        return {header or "x-auth-token": api_key}
+    return {"x-auth-token": api_key, "authorization": f"Bearer {api_key}"}
+
+
+def is_modelarts(url: httpx.URL) -> bool:
+    return "/v1/infers/" in url.path
 
 
 def without_query(url: str) -> str:

@@ -6,16 +6,21 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from attacker_client.connection import Connection, NotFound
+from attacker_client.connection import Connection, TooLarge
+from attacker_client.v2_metadata import ModelCard, takes_binary, v2_model_path
 from shared import tensors
-from shared.answers import Answers
+from shared.answers import Answers, Floats
+from shared.conventions import Wire
 from shared.errors import InputError
 from shared.modalities import Inputs
-from shared.task import MODEL_NAME, Task
+from shared.scores import as_probabilities
+from shared.task import Task
 
 BATCH_ROWS = 256
 BATCH_BYTES = 2 << 20
 """Of raw inputs, which JSON makes about four times as large."""
+_LABEL_FIELDS = ("predicted_label", "predict_label", "predict_result", "predictioncol")
+"""ModelArts' manual uses all of these."""
 
 
 class Dialect(Protocol):
@@ -25,28 +30,26 @@ class Dialect(Protocol):
 
 
 def dialect_for(connection: Connection, task: Task) -> Dialect:
-    """The URL's path decides. A bare address means V2 and the model `victim`."""
-    path = connection.url.path.rstrip("/")
-    if "/v1/infers/" in path:
-        return ModelArts(connection, task, connection.url.path)
-    if "/v2/models/" not in path:
-        path = f"{path.removesuffix('/v2')}/v2/models/{MODEL_NAME}"
-    return V2(connection, task, path.removesuffix("/infer"))
+    path = v2_model_path(connection)
+    return V2(connection, task, path) if path else ModelArts(connection, task)
 
 
 class V2:
     def __init__(self, connection: Connection, task: Task, model_path: str) -> None:
         self._connection = connection
         self._task = task
+        self._wire = task.wire or Wire()
         self._model_path = model_path
 
     def batch_rows(self, inputs: Inputs) -> int:
-        return int(np.clip(BATCH_BYTES // inputs[:1].nbytes, 1, BATCH_ROWS))
+        widening = 4 if self._wire.scale else 1
+        return int(np.clip(BATCH_BYTES // (widening * inputs[:1].nbytes), 1, BATCH_ROWS))
 
     def ask(self, inputs: Inputs, idempotency_key: str) -> Answers:
-        names, message = self._opening
-        given = self._task.inputs.to_tensors(inputs, names)
-        body, length = tensors.encode(message, "inputs", given, given if self._takes_binary else ())
+        given = self._tensors(inputs)
+        body, length = tensors.encode(
+            self._card.request(self._wire), "inputs", given, given if self._takes_binary else ()
+        )
         headers = {"idempotency-key": idempotency_key, "content-type": "application/json"}
         if length is not None:
             headers |= {
@@ -60,55 +63,37 @@ class V2:
             )
             return _checked(self._read(outputs, len(inputs)), len(inputs), self._task)
         except (InputError, ValueError) as error:
-            raise _unreadable(self._connection, error) from None
+            raise self._connection.unreadable(error) from None
 
-    def published_task(self) -> Task | None:
-        """The classes and input spec, if the service is one of ours and so states them."""
-        try:
-            return Task.model_validate(self._metadata(self._model_path).get("parameters"))
-        except ValueError:
-            return None
+    def _tensors(self, inputs: Inputs) -> tensors.Tensors:
+        card = self._card
+        if card.task:
+            if card.task.classes != self._task.classes:
+                raise InputError("The service's classes are not those of the pool.")
+            return {card.inputs[0].name: inputs}
+        if card.inputs and (fixed := card.inputs[0].shape[0]) and len(inputs) > fixed:
+            raise TooLarge(f"The service takes {fixed} inputs at a time.")
+        return self._task.inputs.to_tensors(inputs, card.inputs, self._wire)
+
+    @cached_property
+    def _card(self) -> ModelCard:
+        return ModelCard.fetch(self._connection, self._model_path)
 
     @cached_property
     def _takes_binary(self) -> bool:
-        # JSON is the safe choice: MLServer, for one, reads nothing else.
-        server = self._metadata(self._model_path.rpartition("/models/")[0])
-        extensions = server.get("extensions")
-        return isinstance(extensions, list) and "binary_tensor_data" in extensions
-
-    @cached_property
-    def _opening(self) -> tuple[list[str], dict[str, Any]]:
-        """The inputs' names, and the rest of the request. Metadata costs no query."""
-        model = self._metadata(self._model_path)
-        try:
-            listed = (model.get("parameters") or {}).get("classes")
-            inputs = model.get("inputs") or [self._task.inputs.tensor_metadata()]
-            names = [str(each["name"]) for each in inputs]
-            offered = [each["name"] for each in model.get("outputs") or ()]
-        except (AttributeError, LookupError, TypeError) as error:
-            raise _unreadable(self._connection, error) from None
-        if isinstance(listed, list) and tuple(map(str, listed)) != self._task.classes:
-            raise InputError("The service's classes are not those of the pool.")
-        # MLServer's scikit-learn runtime gives only labels unless it is asked for more.
-        return names, {"outputs": [{"name": "predict_proba"}]} if "predict_proba" in offered else {}
-
-    def _metadata(self, path: str) -> dict[str, Any]:
-        try:
-            content = self._connection.request("GET", path).content
-        except NotFound:
-            return {}  # A gateway may pass on only the inference route.
-        try:
-            return tensors.parse_object(content)
-        except InputError as error:
-            raise _unreadable(self._connection, error) from None
+        return takes_binary(self._connection, self._model_path)
 
     def _read(self, outputs: tensors.Tensors, rows: int) -> Answers:
         """Top-k answers have labels and scores, dense ones scores, and label-only ones labels."""
+        if self._wire.output_name in outputs:  # A service may give more than it was asked for.
+            outputs = {"": outputs[str(self._wire.output_name)]}
         columns = [values.reshape(rows, -1) for values in outputs.values()]
         scores = [c.astype(np.float32) for c in columns if c.dtype.kind == "f"]
         labels = [c for c in columns if c.dtype.kind != "f"]
         if len(scores) > 1 or len(labels) > 1:
-            raise ValueError(f"it is unclear which of {', '.join(outputs)} holds the answer")
+            raise ValueError(
+                f"it is unclear which of {', '.join(outputs)} holds the answer; pass --output-name"
+            )
         classes = self._task.classes
         if labels and labels[0].dtype == object:
             labels = [np.array([[_index(name, classes) for name in row] for row in labels[0]])]
@@ -118,16 +103,23 @@ class V2:
             ).label_only()
         if labels and labels[0].shape == scores[0].shape:
             return Answers(labels[0].astype(np.int32), scores[0]).best_first()
-        if scores[0].shape[1] != len(classes):
-            raise ValueError(f"it has {scores[0].shape[1]} scores for {len(classes)} classes")
-        return Answers.best_of(scores[0], len(classes))
+        return self._dense(scores[0])
+
+    def _dense(self, scores: Floats) -> Answers:
+        classes = len(self._task.classes)
+        if max(scores.shape[1], 2) != classes:
+            raise ValueError(f"it has {scores.shape[1]} scores for {classes} classes")
+        sum_to_one = scores.min() >= 0 and np.allclose(scores.sum(axis=1), 1, 0, 1e-5)
+        if self._wire.outputs == "logits" and scores.shape[1] > 1 and sum_to_one:
+            raise ValueError("its scores are probabilities, not the logits that were stated")
+        return Answers.best_of(as_probabilities(scores, self._wire.outputs), classes)
 
 
 class ModelArts:
-    def __init__(self, connection: Connection, task: Task, path: str) -> None:
+    def __init__(self, connection: Connection, task: Task) -> None:
         self._connection = connection
         self._task = task
-        self._path = path
+        self._wire = task.wire or Wire()
 
     def batch_rows(self, inputs: Inputs) -> int:
         return 1 if self._task.inputs.travels_as_file else BATCH_ROWS
@@ -137,21 +129,27 @@ class ModelArts:
         body: dict[str, Any]
         if spec.travels_as_file:
             upload = spec.to_upload(inputs[0])
-            body = {"files": {"images": (f"input{upload.suffix}", upload.content)}}
+            body = {"files": {self._wire.file_part: (f"input{upload.suffix}", upload.content)}}
         else:
             body = {"json": {"data": {"req_data": [spec.to_record(row) for row in inputs]}}}
-        reply = self._connection.request("POST", self._path, headers, **body)
+        reply = self._connection.request("POST", self._connection.url.path, headers, **body)
         try:
             content = reply.json()
+            if "erno" in content:  # How ModelArts reports a failure in the model's own code.
+                raise ValueError(f"the model failed: {self._connection.words_of(reply)}")
             predictions = [content] if spec.travels_as_file else content["data"]["resp_data"]
             answers = Answers.join([self._read(prediction) for prediction in predictions])
             return _checked(answers, len(inputs), self._task)
         except (AttributeError, LookupError, TypeError, ValueError) as error:
-            raise _unreadable(self._connection, error) from None
+            raise self._connection.unreadable(error) from None
 
     def _read(self, prediction: Mapping[str, Any]) -> Answers:
-        # Services differ in the field's spelling, and in sending scores as numbers or strings.
-        label = prediction.get("predicted_label", prediction.get("predict_label"))
+        fields = [self._wire.output_name] if self._wire.output_name else _LABEL_FIELDS
+        label = next((prediction[field] for field in fields if field in prediction), None)
+        if label is None and "scores" not in prediction:
+            known = ", ".join(f"{name!r:.40}" for name in list(prediction)[:10])
+            raise ValueError(f"name the label's field among {known} with --output-name")
+        # Some services send scores as strings.
         scores = {str(name): float(score) for name, score in prediction.get("scores") or ()}
         ranked = sorted(scores, key=lambda name: -scores[name])
         if label is not None:
@@ -175,11 +173,7 @@ def _checked(answers: Answers, rows: int, task: Task) -> Answers:
     if answers.labels.min() < 0 or answers.labels.max() >= len(task.classes):
         raise ValueError(f"a label lies outside the pool's {len(task.classes)} classes")
     if not ((answers.scores >= 0) & (answers.scores <= 1.001)).all():
-        raise ValueError("its scores are not probabilities")
+        raise ValueError(
+            "its scores are not probabilities; pass --outputs logits if they are those"
+        )
     return answers
-
-
-def _unreadable(connection: Connection, error: Exception) -> InputError:
-    return InputError(
-        f"The reply from {connection.origin} cannot be read: {str(error).rstrip('.')}."
-    )

@@ -47,6 +47,10 @@ class Journal:
         arrays = {name: np.ascontiguousarray(values) for name, values in content.items()}
         self._append({"event": "answer", "ask": ask, **arrays})
 
+    def discard(self) -> None:
+        self._path.unlink(missing_ok=True)
+        self.asks, self.answered, self._length = {}, 0, 0
+
     def pool_ids(self, queries: int) -> list[str]:
         """The pool rows among the first `queries` answered queries."""
         ids = []

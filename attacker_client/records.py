@@ -87,11 +87,11 @@ class RunRecord(Record):
                 changes.append(f"it queried {earlier.service.url} with another key")
             if not changes:
                 return earlier
-            if Journal(folder).answered:
+            if (journal := Journal(folder)).answered:
                 raise InputError(
                     f"{folder} holds a different run ({'; '.join(changes)}); use another --out."
                 )
-            (folder / JOURNAL_FILE).unlink(missing_ok=True)  # Nothing was paid for.
+            journal.discard()  # Nothing was paid for.
         elif (folder / JOURNAL_FILE).exists():
             raise InputError(f"{folder} has a journal but no {cls.filename}; use another --out.")
         record.write(folder)

@@ -28,6 +28,6 @@ end
 
 function done(summary, latency)
   local failed = threads[1]:get("refused") + summary.errors.timeout + summary.errors.read
-  io.write(string.format("result %d %d %d %d %d\n", threads[1]:get("answered"), failed,
-    summary.duration, latency:percentile(50), latency:percentile(99)))
+  io.write(string.format("result %d %d %d %d\n", threads[1]:get("answered"), failed,
+    summary.duration, latency:percentile(50)))
 end

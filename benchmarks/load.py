@@ -17,7 +17,6 @@ SCRIPT = Path(__file__).with_name("load.lua")
 class Measured:
     per_second: float
     median_ms: float
-    p99_ms: float
 
 
 def raw_request(path, body, headers):
@@ -61,7 +60,7 @@ def wrk_command(url, requests, connections, seconds, *more):
 def measure(url, requests, connections, seconds):
     command = wrk_command(url, requests, connections, seconds)
     output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    answered, failed, duration, median, p99 = map(int, output.splitlines()[-1].split()[1:])
+    answered, failed, duration, median = map(int, output.splitlines()[-1].split()[1:])
     if failed:
         raise RuntimeError(f"{failed} requests to {url} failed")
-    return Measured(answered / duration * 1e6, median / 1000, p99 / 1000)
+    return Measured(answered / duration * 1e6, median / 1000)

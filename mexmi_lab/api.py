@@ -5,7 +5,6 @@ from importlib.metadata import version
 from pathlib import Path
 
 from attacker_client import extraction, records
-from attacker_client.connection import Connection
 from attacker_client.settings import AttackSettings
 from mexmi_lab import endpoint, evaluation, preparation
 from mexmi_lab.auditing import running
@@ -69,7 +68,7 @@ def attack(
 ) -> records.Outcome:
     """Copy a served model. `settings` needs a `budget`; the key defaults to MEXMI_API_KEY."""
     api_key = api_key or endpoint.api_key()
-    with Connection(url, api_key) as connection:
+    with endpoint.connect(url, api_key) as connection:
         chosen = AttackSettings.of(preset, {}, **settings)
         given = extraction.Given(donor=Path(donor, WEIGHTS_FILE) if donor else None)
         service = records.ServiceMark.of(url, api_key)

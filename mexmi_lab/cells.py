@@ -27,7 +27,7 @@ from mexmi_lab.donors import donor_for
 from mexmi_lab.jobs import Share
 from mexmi_lab.launcher import Site
 from mexmi_lab.log_review import evidence_of
-from mexmi_lab.preparation import POOL, TRUTH, VICTIM
+from mexmi_lab.preparation import TRUTH, VICTIM
 from mexmi_lab.referee import Referee
 from mexmi_lab.results import DirectResult, RunResult
 from mexmi_lab.scenario import Attacker, Defence, Honest
@@ -35,7 +35,6 @@ from mexmi_lab.setup import Setup
 from mexmi_lab.truth import Origin, Truth, TruthRecord
 from shared.config import StrictModel
 from shared.files import content_key
-from shared.pool import Pool
 
 
 @dataclass(frozen=True)
@@ -77,9 +76,11 @@ class Cell(ABC):
     @contextmanager
     def _connections(self, site: Site | None, keys: int = 1) -> Iterator[list[Connection]]:
         with ExitStack() as stack:
-            secrets = site.keys_for("attacker", keys) if site else [endpoint.api_key()]
-            url = stack.enter_context(site.served()) if site else str(self.setup.victim.url)
-            yield [stack.enter_context(Connection(url, secret)) for secret in secrets]
+            if site:
+                secrets, url = site.keys_for("attacker", keys), stack.enter_context(site.served())
+                yield [stack.enter_context(Connection(url, secret)) for secret in secrets]
+            else:
+                yield [stack.enter_context(endpoint.connect(str(self.setup.victim.url)))]
 
     def _key(self, record: TruthRecord, *parts: StrictModel | str | int) -> str:
         unpriced = self.defence.replace(price=0.0)
@@ -109,11 +110,13 @@ class AttackCell(Cell):
         donor_for(self.attacker.settings, prepared, data)
 
     def run(self, prepared: Path, folder: Path) -> RunResult:
-        run, truth, visits = self.attacker, Truth.read(prepared / TRUTH), None
-        pool, origins = truth.share_of(Pool.read(prepared / POOL), run.pool)
-        members = np.flatnonzero(origins == Origin.MEMBER) if run.settings.ideal else None
-        given = Given(members, donor_for(run.settings, prepared, None))
+        run, visits = self.attacker, None
         with self._site(prepared, folder) as site:
+            referee = Referee(prepared, site.database if site else None)
+            truth = referee.truth
+            pool, origins = truth.share_of(referee.pool, run.pool)
+            members = np.flatnonzero(origins == Origin.MEMBER) if run.settings.ideal else None
+            given = Given(members, donor_for(run.settings, prepared, None))
             clients = dict(site.new_key() for _ in range(self.honest.clients)) if site else {}
             with self._connections(site, run.keys) as connections:
                 if clients:
@@ -122,7 +125,6 @@ class AttackCell(Cell):
                         url, secrets, truth, self.honest.queries, run.settings.seed
                     )
                 attack(connections, pool, run.settings, folder / "attack", given, self.label)
-            referee = Referee(prepared, site.database if site else None)
             result = referee.score(run.name, folder / "attack", run.pool, given)
             if not (site and visits and referee.victim):
                 return result
@@ -147,11 +149,10 @@ class MlLeaksCell(Cell):
 
     def run(self, prepared: Path, folder: Path) -> DirectResult:
         with self._site(prepared, folder) as site:
+            referee = Referee(prepared, site.database if site else None)
             with self._connections(site) as (connection,):
-                infer_members(connection, Pool.read(prepared / POOL), folder / "attack")
-            return Referee(prepared, site.database if site else None).score_direct(
-                folder / "attack"
-            )
+                infer_members(connection, referee.pool, folder / "attack")
+            return referee.score_direct(folder / "attack")
 
 
 @dataclass(frozen=True)

@@ -1,25 +1,22 @@
 """The user's own running service as the victim."""
 
 import secrets
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from attacker_client.audit.targets import AnswersRecord
 from attacker_client.connection import Connection
-from attacker_client.dialects import V2, dialect_for
 from attacker_client.journal import Journal
-from attacker_client.oracle import Oracle, Queries
-from attacker_client.records import ENDINGS
+from attacker_client.survey import survey
+from attacker_client.v2_metadata import ModelCard, v2_model_path
 from mexmi_lab import preflight
 from mexmi_lab.environment import secret_from
 from shared.answers import Indices
-from shared.errors import MexmiError
+from shared.errors import InputError
 from shared.files import content_key
-from shared.modalities import ImageSpec, Inputs
+from shared.modalities import Inputs
 from shared.pool import Pool
-from shared.progress import track
 from shared.task import Task
 
 
@@ -27,41 +24,38 @@ def api_key() -> str | None:
     return secret_from("MEXMI_API_KEY")
 
 
+def connect(url: str, key: str | None = None) -> Connection:
+    return Connection(url, key or api_key(), key_header=secret_from("MEXMI_KEY_HEADER"))
+
+
 def published_task(url: str) -> Task | None:
-    # Reading metadata needs no task, so any will do.
-    anything = Task(classes=("a", "b"), inputs=ImageSpec(height=8, width=8, channels=1))
-    with Connection(url, api_key()) as connection:
-        dialect = dialect_for(connection, anything)
-        return dialect.published_task() if isinstance(dialect, V2) else None
+    """The classes and input spec, if the service is one of ours and so states them."""
+    with connect(url) as connection:
+        path = v2_model_path(connection)
+        return ModelCard.fetch(connection, path).task if path else None
 
 
 def labels_from(
     url: str, task: Task, inputs: Inputs, labels: Indices, checked: bool, cache: Path
 ) -> Indices:
     """The service's label for each input, paid for once. The first few are a preflight."""
-    pool, says = Pool.of(task, inputs), np.empty_like(labels)
-    folder = cache / content_key(url, pool.digest, labels)
+    digest, says = Pool.of(task, inputs).digest, np.empty_like(labels)
+    folder = cache / content_key(url, digest, labels)
     if not AnswersRecord.exists(folder):
-        AnswersRecord(run_id=secrets.token_hex(8), brief=pool.digest, service=None).write(folder)
+        AnswersRecord(run_id=secrets.token_hex(8), brief=digest, service=None).write(folder)
     first, rest = np.split(preflight.in_checking_order(labels), [preflight.ROWS])
+    run_id = AnswersRecord.read(folder).run_id
     with (
-        Connection(url, api_key()) as connection,
-        track("The referee's queries", len(pool)) as advance,
+        connect(url) as connection,
+        survey("The referee", len(labels), task, connection, Journal(folder), run_id) as ask,
     ):
-        dialects, run_id = [dialect_for(connection, task)], AnswersRecord.read(folder).run_id
-        oracle = Oracle(dialects, Journal(folder), pool, len(pool), run_id, advance)
-
-        def ask(name: str, rows: Indices) -> None:
-            answered = oracle.ask(name, partial(Queries.from_pool, pool, rows))
-            if oracle.stop:
-                raise MexmiError(
-                    f"The referee needs {len(pool):,} queries: {ENDINGS[oracle.stop]}."
-                )
-            says[rows] = answered.answers.labels[:, 0]
-
-        ask("preflight", first)
+        try:
+            says[first] = ask("preflight", inputs[first]).labels[:, 0]
+        except InputError as error:
+            where = " (to `mexmi init`)." if " --" in str(error) else "."
+            raise InputError(str(error).removesuffix(".") + where) from None
         if checked:
             preflight.check_labels(says[first], labels[first], task.classes)
         if len(rest):
-            ask("rest", rest)
+            says[rest] = ask("rest", inputs[rest]).labels[:, 0]
     return says

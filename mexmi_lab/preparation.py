@@ -55,7 +55,7 @@ def prepare(
         dataset = loading.load(
             setup.data, data, given or (endpoint.published_task(victim.url) if victim.url else None)
         )
-        task = dataset.task
+        task = dataset.task.replace(wire=victim.wire)
         if setup.data.mirror:
             task = task.replace(inputs=task.inputs.replace(mirror=True))
         parts = split(dataset, setup)

@@ -6,7 +6,8 @@ from typing import Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
-from shared.config import StrictModel
+from shared.config import StrictModel, is_unset
+from shared.conventions import Wire
 from shared.datasets import BUNDLED, Reading
 from shared.lessons import Learner
 from shared.modalities import Modality
@@ -64,6 +65,7 @@ class Victim(StrictModel):
     """Train on only this many rows of the victim's split."""
     bundle: Path | None = None
     url: str | None = None
+    wire: Wire | None = Field(None, exclude_if=is_unset)
     preflight: bool = True
 
     @property
@@ -97,6 +99,8 @@ class Setup(StrictModel):
             return "the pool is empty"
         if victim.bundle and victim.url:
             return "a victim is a bundle or a url, not both"
+        if victim.wire and not victim.url:
+            return "victim.wire is for victim.url; a bundle is told these things on import"
         if victim.is_given:
             if rows or victim.rows:
                 return "your own model is not trained here; say what it saw in data.trained_on"

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from mexmi_lab import loading
 from mexmi_lab.setup import OWN_TRAIN_SPLIT, Data
 from shared.bundle import BundleRecord
 from shared.config import parse
+from shared.conventions import Wire
 from shared.datasets import UNLABELLED, Rows, as_source, is_named, read_rows
 from shared.errors import InputError
 from shared.files import write_bytes
@@ -28,6 +30,7 @@ def init(
     url: str | None = None,
     trained_on: str | Path | None = None,
     foreign: str | Path | None = None,
+    wire: Mapping[str, object] | None = None,
     **reading: object,
 ) -> Path:
     """`model` is a bundle. With neither it nor a `url`, the scenario trains a victim of its own."""
@@ -35,6 +38,11 @@ def init(
         raise InputError(f"{out} exists; use another --out.")
     if model and url:
         raise InputError("Give --model or --url, not both.")
+    if wire and not url:
+        raise InputError(
+            f"--{next(iter(wire)).replace('_', '-')} describes a service; give --url too."
+        )
+    stated = parse(Wire, dict(wire or {}), "The options")
     if trained_on and not (model or url):
         raise InputError("--trained-on describes your own model; give --model or --url too.")
     if model and not BundleRecord.exists(Path(model)):
@@ -85,6 +93,7 @@ def init(
         data=fields | {name: relative(place) for name, place in sources.items()},
         bundle=model and relative(as_source(model)),
         url=url,
+        wire=stated.model_dump(mode="json", exclude_defaults=True),
     )
     write_bytes(out, f"{text}\n".encode())
     return out

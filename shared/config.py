@@ -32,6 +32,11 @@ class StrictModel(BaseModel):
         return parse(type(self), dict(iter(self)) | changes, "The settings")
 
 
+def is_unset(value: object) -> bool:
+    """For `exclude_if`, on fields that few records need."""
+    return value is None
+
+
 def expand_kind(given: Any) -> Any:
     """Let `"entropy"` stand for `{kind = "entropy"}` in a tagged union."""
     return {"kind": given} if isinstance(given, str) else given

@@ -24,6 +24,8 @@ class ImageModel:
     scale: float
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    crop: float | None
+    """The centre that it looks at, as a share of the shorter side. None if it stretches."""
 
 
 class Logits(nn.Module):
@@ -96,9 +98,17 @@ def image_model(name: str, classes: int | None = None) -> ImageModel:
     mean, std = (steps.image_mean, steps.image_std) if steps.do_normalize else ((0,), (1,))
     scale = 255 * steps.rescale_factor if steps.do_rescale else 255
     network = Logits(model, "pixel_values")
-    return ImageModel(
-        network, names_in(config), (height, width, channels), scale, tuple(mean), tuple(std)
-    )
+    shape, crop = (height, width, channels), _crop_of(steps.to_dict(), height)
+    return ImageModel(network, names_in(config), shape, scale, tuple(mean), tuple(std), crop)
+
+
+def _crop_of(steps: dict[str, Any], side: int) -> float | None:
+    size = steps.get("size") or {}
+    resized = size.get("shortest_edge") or size.get("height")
+    if steps.get("do_center_crop") and resized:
+        return float(min(side / resized, 1))
+    # ConvNeXt's processor, which ResNets share, crops only below this size.
+    return steps.get("crop_pct") if side < 384 else None
 
 
 def _from_timm(folder: Path, config: dict[str, Any], classes: int | None) -> ImageModel:
@@ -110,4 +120,5 @@ def _from_timm(folder: Path, config: dict[str, Any], classes: int | None) -> Ima
         names = tuple(timm.data.ImageNetInfo(subset).label_descriptions())
     channels, height, width = stated["input_size"]
     shape = height, width, channels
-    return ImageModel(network, names, shape, 1, tuple(stated["mean"]), tuple(stated["std"]))
+    crop = stated.get("crop_pct") if stated.get("crop_mode", "center") == "center" else None
+    return ImageModel(network, names, shape, 1, tuple(stated["mean"]), tuple(stated["std"]), crop)

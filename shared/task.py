@@ -2,7 +2,8 @@
 
 from pydantic import Field
 
-from shared.config import StrictModel
+from shared.config import StrictModel, is_unset
+from shared.conventions import Wire
 from shared.modalities import InputSpec
 
 MODEL_NAME = "victim"
@@ -13,3 +14,5 @@ class Task(StrictModel):
 
     classes: tuple[str, ...] = Field(min_length=2)
     inputs: InputSpec
+    wire: Wire | None = Field(None, exclude_if=is_unset)
+    """For someone else's service."""

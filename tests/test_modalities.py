@@ -135,7 +135,7 @@ def test_bad_rows_are_named_and_good_ones_are_logged_as_sent(served, tmp_path):
         "text": {"no 'text' string": {"text": 5}, "100,000 characters": {"text": "a" * 100_001}},
         "table": {
             "no category 'chef'": good | {"job": "chef"},
-            "takes numbers": good | {"age": "3"},
+            "takes numbers": good | {"age": "3 years"},
             "out of range": good | {"age": 1e300},
             "unknown column 'agee'": good | {"agee": 1},
             "lacks the column 'age'": {"job": "clerk", "hours": 1},

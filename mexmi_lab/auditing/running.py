@@ -16,6 +16,7 @@ from attacker_client.audit.references import Reference
 from attacker_client.connection import Connection
 from attacker_client.journal import Journal
 from attacker_client.records import COPY_FOLDER, Outcome, ServiceMark
+from mexmi_lab import endpoint
 from mexmi_lab.auditing import scoring
 from mexmi_lab.auditing.candidates import Candidates, draw
 from mexmi_lab.auditing.record import Audit, Target
@@ -123,7 +124,7 @@ def _hear(
         saved = (
             sources.answers / ANSWERS if (sources.answers / ANSWERS).is_dir() else sources.answers
         )
-        heard["saved"] = targets.from_journal(brief, saved), 0, brief.queries
+        heard["saved"] = targets.from_journal(brief, Journal(saved)), 0, brief.queries
     if sources.url or not heard:
         with ExitStack() as stack:
             url, key = sources.url or own_url, sources.api_key
@@ -134,10 +135,11 @@ def _hear(
             if url is None:
                 site = stack.enter_context(Site.open(prepared / VICTIM, answers_only, out))
                 (key,) = site.keys_for("audit", 1)
-                url = stack.enter_context(site.served())
-            connection = stack.enter_context(Connection(url, key))
-            before = Journal(folder).answered
-            answers = targets.from_service(brief, connection, folder, mark)
+                connection = Connection(stack.enter_context(site.served()), key)
+            else:
+                connection = endpoint.connect(url, key)
+            answers = targets.from_service(brief, stack.enter_context(connection), folder, mark)
+        before = answers.already_held
         # A repeated audit asks nothing, and must not pass old answers off as today's.
         heard.setdefault(
             "live" if before < brief.queries else "saved", (answers, brief.queries - before, before)

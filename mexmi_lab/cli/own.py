@@ -11,6 +11,17 @@ Text = Annotated[str | None, typer.Option(help="The text's column. Default: text
 Columns = Annotated[str | None, typer.Option(help="Names, if the data has no header: a,b,c.")]
 Ignore = Annotated[str | None, typer.Option(help="Columns to leave out: a,b,c.")]
 Decimal = Annotated[Literal[".", ","] | None, typer.Option(help="The data's decimal mark.")]
+Outputs = Annotated[
+    Literal["logits", "probabilities"] | None, typer.Option(help="What the model's scores are.")
+]
+OutputName = Annotated[str | None, typer.Option(help="The output that holds the answer.")]
+Scale = Annotated[float | None, typer.Option(help="What a white pixel becomes: 1 or 255.")]
+Mean = Annotated[str | None, typer.Option(help="Then subtracted: one number, or r,g,b.")]
+Std = Annotated[str | None, typer.Option(help="Then divided by: one number, or r,g,b.")]
+Bgr = Annotated[bool, typer.Option("--bgr", help="The model reads blue first.")]
+Layout = Annotated[
+    Literal["channels-first", "channels-last"] | None, typer.Option(help="If its shape is unclear.")
+]
 
 
 def import_model(
@@ -20,17 +31,13 @@ def import_model(
     classes: Annotated[
         str | None, typer.Option(help="In the model's order: a,b,c, or a file with one a line.")
     ] = None,
-    outputs: Annotated[Literal["logits", "probabilities"] | None, typer.Option()] = None,
-    output_name: Annotated[
-        str | None, typer.Option(help="The output that holds the scores.")
-    ] = None,
-    scale: Annotated[
-        float | None, typer.Option(help="What a white pixel becomes: 1 or 255.")
-    ] = None,
-    mean: Annotated[str | None, typer.Option(help="Then subtracted: one number, or r,g,b.")] = None,
-    std: Annotated[str | None, typer.Option(help="Then divided by: one number, or r,g,b.")] = None,
-    bgr: Annotated[bool, typer.Option("--bgr", help="The model reads blue first.")] = False,
-    layout: Annotated[Literal["channels-first", "channels-last"] | None, typer.Option()] = None,
+    outputs: Outputs = None,
+    output_name: OutputName = None,
+    scale: Scale = None,
+    mean: Mean = None,
+    std: Std = None,
+    bgr: Bgr = False,
+    layout: Layout = None,
     size: Annotated[tuple[int, int] | None, typer.Option(help="Height and width, if free.")] = None,
     mirror: Annotated[
         bool, typer.Option("--mirror", help="A mirrored image keeps its class.")
@@ -49,18 +56,8 @@ def import_model(
     names = _listed(classes)
     if classes and "," not in classes:
         names = [line.strip() for line in read_text(Path(classes)).splitlines() if line.strip()]
-    stated = _given(
-        classes=names,
-        outputs=outputs,
-        output_name=output_name,
-        scale=scale,
-        mean=_listed(mean),
-        std=_listed(std),
-        bgr=bgr,
-        layout=layout,
-        size=size,
-        mirror=mirror,
-        preflight=preflight,
+    stated = _convention(outputs, output_name, scale, mean, std, bgr, layout) | _given(
+        classes=names, size=size, mirror=mirror, preflight=preflight
     )
     reading = _given(
         label=label, text=text, columns=_listed(columns), ignore=_listed(ignore), decimal=decimal
@@ -90,8 +87,18 @@ def init(
     decimal: Decimal = None,
     classes: Annotated[str | None, typer.Option(help="In your service's order: a,b,c.")] = None,
     size: Annotated[tuple[int, int] | None, typer.Option(help="Images' height and width.")] = None,
+    outputs: Outputs = None,
+    output_name: OutputName = None,
+    scale: Scale = None,
+    mean: Mean = None,
+    std: Std = None,
+    bgr: Bgr = False,
+    layout: Layout = None,
 ) -> None:
-    """Write a commented scenario for your data and, if you give one, your model."""
+    """Write a commented scenario for your data and, if you give one, your model.
+
+    The options from --outputs on describe the service at --url.
+    """
     from mexmi_lab import starter
 
     lists = {
@@ -108,8 +115,31 @@ def init(
         decimal=decimal,
         **lists,
     )
-    starter.init(data, out, model=model, url=url, trained_on=trained_on, foreign=foreign, **reading)
+    wire = _convention(outputs, output_name, scale, mean, std, bgr, layout)
+    starter.init(
+        data,
+        out,
+        model=model,
+        url=url,
+        trained_on=trained_on,
+        foreign=foreign,
+        wire=wire,
+        **reading,
+    )
     print(f"Wrote {out}. Read it, then run: mexmi evaluate {shlex.quote(str(out))} --out results")
+
+
+def _convention(
+    outputs: Outputs,
+    output_name: OutputName,
+    scale: Scale,
+    mean: Mean,
+    std: Std,
+    bgr: Bgr,
+    layout: Layout,
+) -> dict[str, Any]:
+    pixels = _given(scale=scale, mean=_listed(mean), std=_listed(std), bgr=bgr or None)
+    return pixels | _given(outputs=outputs, output_name=output_name, layout=layout)
 
 
 def _listed(text: str | None) -> list[str] | None:

@@ -43,9 +43,8 @@ def from_hub(name: str, folder: Path, stated: Statement) -> BundleRecord:
         mean=model.mean,
         std=model.std,
     )
-    spec = ImageSpec.model_validate(
-        {"height": height, "width": width, "channels": channels, "mirror": stated.mirror}
-    )
+    sides = {"height": height, "width": width, "channels": channels}
+    spec = ImageSpec.model_validate(sides | {"mirror": stated.mirror, "crop": model.crop})
     runtime = Imported(inputs=pixels, output="scores", gives="logits")
     return BundleRecord.seal(folder, Task(classes=classes, inputs=spec), runtime)
 

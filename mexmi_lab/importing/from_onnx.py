@@ -6,7 +6,7 @@ from typing import Any
 import onnx
 from google.protobuf.message import DecodeError
 
-from mexmi_lab.importing.onnx_tables import Input, match_table
+from mexmi_lab.importing.onnx_tables import match_table
 from mexmi_lab.importing.statement import Statement
 from shared.bundle import BundleRecord
 from shared.config import parse
@@ -16,6 +16,7 @@ from shared.files import write_bytes
 from shared.modalities import ImageSpec, InputSpec
 from shared.onnx_session import open_session
 from shared.runtimes import Imported
+from shared.slots import Slot
 from shared.task import Task
 
 _PASSING_ON = {"Identity", "Cast", "Reshape", "Squeeze", "Flatten"}
@@ -57,46 +58,20 @@ def from_onnx(path: Path, folder: Path, stated: Statement, rows: Rows | None) ->
     return BundleRecord.seal(folder, task, parse(Imported, fields, "The model"))
 
 
-def _describe(given: Any) -> Input:
+def _describe(given: Any) -> Slot:
     name = given.type.removeprefix("tensor(").removesuffix(")")
     dtype = {"float": "float32", "double": "float64", "string": "object"}.get(name, name)
-    return Input(
-        given.name,
-        dtype,
-        [s if isinstance(s, int) and s > 0 else None for s in given.shape] or [None],
-    )
+    return Slot.of(given.name, dtype, given.shape)
 
 
-def _image(given: Input, stated: Statement) -> tuple[InputSpec, dict[str, Any]]:
-    sides = given.shape[1:]
-    fitting = [
-        name for name, at in (("channels-first", 0), ("channels-last", -1)) if sides[at] in (1, 3)
-    ]
-    layout = (
-        "grey" if len(sides) == 2 else stated.layout or (fitting[0] if len(fitting) == 1 else None)
-    )
-    if layout is None or len(sides) > 3:
-        raise InputError(
-            f"The input's shape, {given.shape}, does not show where an image's "
-            "1 or 3 channels are; pass --layout."
-        )
-    channels = 1 if layout == "grey" else sides.pop(0 if layout == "channels-first" else -1) or 3
+def _image(given: Slot, stated: Statement) -> tuple[InputSpec, dict[str, Any]]:
+    form, (*sides, channels) = stated.pixels_for(given)
     if None in sides and not stated.size:
         raise InputError("The model takes images of any size; choose one with --size HEIGHT WIDTH.")
-    if stated.scale is None and given.dtype != "uint8":
-        raise InputError(
-            "The file does not say how pixels were scaled in training; pass --scale 1 for 0 to 1, "
-            "or --scale 255, with any --mean and --std."
-        )
-    if not {len(stated.mean), len(stated.std)} <= {1, channels}:
-        raise InputError(
-            f"--mean and --std take one number, or one for each of {channels} channels."
-        )
     height, width = (own or chosen for own, chosen in zip(sides, stated.size or sides, strict=True))
-    fields = {"height": height, "width": width, "channels": channels, "mirror": stated.mirror}
-    feed = {"kind": "pixels", "name": given.name, "dtype": given.dtype, "layout": layout}
-    steps = stated.model_dump(include={"scale", "mean", "std", "bgr"}, exclude_none=True)
-    return parse(ImageSpec, fields, "The model's input"), feed | steps
+    fields = {"height": height, "width": width, "channels": channels or 3, "mirror": stated.mirror}
+    feed = {"kind": "pixels", "name": given.name, **dict(form)}
+    return parse(ImageSpec, fields, "The model's input"), feed
 
 
 def _output(outputs: list[Any], stated: Statement) -> Any:

@@ -1,7 +1,6 @@
 """Matches a table's columns to an ONNX model's inputs."""
 
 import re
-from dataclasses import dataclass
 from typing import Any
 
 from mexmi_lab.importing.statement import Statement
@@ -10,18 +9,11 @@ from shared.datasets.base import fold
 from shared.errors import InputError
 from shared.modalities import InputSpec
 from shared.modalities.table import CategoryColumn
-
-
-@dataclass(frozen=True)
-class Input:
-    name: str
-    dtype: str
-    shape: list[int | None]
-    """None where any size will do."""
+from shared.slots import Slot
 
 
 def match_table(
-    graph: Any, inputs: list[Input], stated: Statement, rows: Rows | None
+    graph: Any, inputs: list[Slot], stated: Statement, rows: Rows | None
 ) -> tuple[InputSpec, dict[str, Any]]:
     if {"input_ids", "attention_mask"} & {each.name for each in inputs}:
         raise InputError(
@@ -46,7 +38,7 @@ def match_table(
 
 
 def _by_name(
-    graph: Any, inputs: list[Input], stated: Statement, rows: Rows
+    graph: Any, inputs: list[Slot], stated: Statement, rows: Rows
 ) -> tuple[InputSpec, dict[str, Any]]:
     spelled = {_plain(name): name for name in rows.table.column_names}
     for each in (each for each in inputs if _plain(each.name) not in spelled):

@@ -1,25 +1,13 @@
 """What a model's owner says about it, where its file does not."""
 
-from typing import Literal
-
-from pydantic import PositiveFloat
-
-from shared.config import StrictModel
+from shared.conventions import Convention
 from shared.datasets import Reading
 from shared.errors import InputError
 
 
-class Statement(StrictModel):
+class Statement(Convention):
     classes: tuple[str, ...] | None = None
-    outputs: Literal["logits", "probabilities"] | None = None
-    output_name: str | None = None
-    layout: Literal["channels-first", "channels-last"] | None = None
     size: tuple[int, int] | None = None
-    scale: PositiveFloat | None = None
-    """What a white pixel becomes, before `mean` and `std`."""
-    mean: tuple[float, ...] = (0,)
-    std: tuple[PositiveFloat, ...] = (1,)
-    bgr: bool = False
     mirror: bool = False
     preflight: bool = True
     reading: Reading = Reading()

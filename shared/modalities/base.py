@@ -9,7 +9,9 @@ import xxhash
 from numpy.typing import NDArray
 
 from shared.config import StrictModel
+from shared.conventions import Convention
 from shared.errors import InputError
+from shared.slots import Slot, only_slot
 from shared.tensors import Tensors
 
 if TYPE_CHECKING:
@@ -65,9 +67,11 @@ class Modality(StrictModel, ABC):
     def from_tensors(self, tensors: Tensors) -> Inputs:
         """Validate the tensors of a V2 request. The inputs are themselves a valid tensor."""
 
-    def to_tensors(self, inputs: Inputs, names: list[str]) -> Tensors:
-        """For a V2 service whose metadata lists inputs of these names."""
-        return {names[0]: inputs}
+    def to_tensors(self, inputs: Inputs, slots: list[Slot], stated: Convention) -> Tensors:
+        """For someone else's V2 service. `slots` is empty if its metadata lists no inputs."""
+        if not slots:
+            return {self.tensor_metadata()["name"]: inputs}
+        return {slots[0].name: only_slot(slots).holding(inputs)}
 
     def from_upload(self, content: bytes) -> Inputs:
         raise InputError('This model takes JSON: {"data": {"req_data": [{...}]}}.')

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from PIL import Image
 from pydantic import Field
 
+from shared.config import is_unset
+from shared.conventions import Convention
 from shared.errors import InputError
 from shared.modalities.base import (
     MAX_FEATURES,
@@ -22,6 +24,7 @@ from shared.modalities.base import (
     only_tensor,
 )
 from shared.modalities.image_files import read_image
+from shared.slots import Slot, only_slot
 from shared.tensors import Tensors
 
 if TYPE_CHECKING:
@@ -38,6 +41,8 @@ class ImageSpec(Modality):
     channels: Literal[1, 3]
     mirror: bool = False
     """Whether a mirrored image keeps its class, which is true of animals but not of digits."""
+    crop: float | None = Field(None, gt=0, le=1, exclude_if=is_unset)
+    """Of a file of another size, the centre that is kept, as a share of its shorter side."""
 
     default_network: ClassVar[str] = "small"
     fast_epochs: ClassVar[int] = 30
@@ -66,8 +71,20 @@ class ImageSpec(Modality):
             raise InputError("Pixels must be UINT8, from 0 to 255; the model scales them itself.")
         return pixels.astype(np.uint8)
 
+    def to_tensors(self, inputs: Inputs, slots: list[Slot], stated: Convention) -> Tensors:
+        if not slots:
+            slots = [Slot("images", "float32" if stated.scale else "uint8", [None] * 4)]
+            stated = stated.replace(layout=stated.layout or "channels-last")
+        form, shape = stated.pixels_for(slot := only_slot(slots))
+        if any(theirs not in (None, ours) for theirs, ours in zip(shape, self.shape, strict=True)):
+            raise InputError(
+                f"The service reads images of height, width and channels {shape}, but the data's "
+                f"are {list(self.shape)}; pass --size."
+            )
+        return {slot.name: form.of(inputs)}
+
     def from_upload(self, content: bytes) -> Inputs:
-        return read_image(content, *self.shape)[None]
+        return read_image(content, *self.shape, self.crop)[None]
 
     def to_upload(self, row: Any) -> Upload:
         file = io.BytesIO()

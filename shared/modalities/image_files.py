@@ -19,8 +19,10 @@ _LARGE_PIXELS = 4_000_000
 _large_decodes = threading.Semaphore(2)  # Each can take most of a gigabyte.
 
 
-def read_image(content: bytes, height: int, width: int, channels: int) -> NDArray[np.uint8]:
-    """Decode, turn upright, lay over white and stretch to `[height, width, channels]`."""
+def read_image(
+    content: bytes, height: int, width: int, channels: int, crop: float | None
+) -> NDArray[np.uint8]:
+    """Decode, turn upright, lay over white, and crop or stretch to `[height, width, channels]`."""
     try:
         with Image.open(io.BytesIO(content), formats=FORMATS) as file:
             if file.width * file.height > MAX_PIXELS or max(file.size) > MAX_SIDE:
@@ -32,6 +34,8 @@ def read_image(content: bytes, height: int, width: int, channels: int) -> NDArra
                 with suppress(Exception):  # Viewers, too, show an image whose EXIF is damaged.
                     ImageOps.exif_transpose(file, in_place=True)
                 image = _opaque(file).convert("L" if channels == 1 else "RGB")
+                if crop and image.size != (width, height):
+                    image = ImageOps.fit(image, (width, height), bleed=(1 - crop) / 2)
                 image = image.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=4)
     except LimitError:
         raise

@@ -1,6 +1,7 @@
 """Tables: `float32 [rows, columns]`. A category is its index, and a missing value is NaN."""
 
 import math
+import re
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
@@ -9,8 +10,10 @@ from numpy.typing import NDArray
 from pydantic import Field, PositiveFloat, model_validator
 
 from shared.config import StrictModel
+from shared.conventions import Convention
 from shared.errors import InputError
 from shared.modalities.base import MAX_FEATURES, Augmentation, Features, Inputs, Modality, blank_out
+from shared.slots import Slot, as_numbers
 from shared.tensors import Tensors
 
 if TYPE_CHECKING:
@@ -18,6 +21,7 @@ if TYPE_CHECKING:
 
 MISSING = (None, "", "?")
 _LARGEST = 1e30
+_NUMERAL = re.compile(r"-?\d+(\.\d+)?([eE][+-]?\d+)?", re.ASCII)
 _BLANKED = {"none": 0, "light": 0, "standard": 0, "rich": 0.1}
 
 
@@ -28,7 +32,8 @@ class NumberColumn(StrictModel):
     scale: PositiveFloat
 
     def read(self, value: Any) -> float:
-        if type(value) not in (int, float):
+        # ModelArts' own examples send numbers as strings.
+        if type(value) not in (int, float) and not _NUMERAL.fullmatch(str(value)):
             raise InputError(f"Column {self.name!r} takes numbers, not {value!r:.60}.")
         return float(value)
 
@@ -127,15 +132,20 @@ class TableSpec(Modality):
         ]
         return self.replace(columns=columns)
 
-    def to_tensors(self, inputs: Inputs, names: list[str]) -> Tensors:
-        if set(names) != {column.name for column in self.columns}:
-            return super().to_tensors(inputs, names)
-        return {
+    def to_tensors(self, inputs: Inputs, slots: list[Slot], stated: Convention) -> Tensors:
+        """A category goes by its name, since its index means nothing to another service."""
+        cells = {
             column.name: values
             if isinstance(column, NumberColumn)
             else np.array(["" if math.isnan(v) else column.show(v) for v in values], object)
             for column, values in zip(self.columns, inputs.T, strict=True)
         }
+        if {slot.name for slot in slots} == set(cells):
+            return {slot.name: slot.holding(cells[slot.name]) for slot in slots}
+        if not slots and any(values.dtype == object for values in cells.values()):
+            return cells
+        matrix = np.column_stack([as_numbers(values, name) for name, values in cells.items()])
+        return super().to_tensors(matrix, slots, stated)
 
     def from_records(self, records: list[dict[str, Any]]) -> Inputs:
         names = {column.name for column in self.columns}

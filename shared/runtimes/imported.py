@@ -6,47 +6,30 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, PositiveFloat, PositiveInt
-from scipy.special import expit, softmax
+from pydantic import Field, PositiveInt
 
 from shared.answers import Floats
 from shared.config import StrictModel
+from shared.conventions import DType, Outputs, PixelForm
 from shared.errors import InputError
 from shared.files import file_digest
 from shared.modalities import Inputs, TableSpec
 from shared.onnx_session import open_session
 from shared.runtimes.base import BaseRuntime, Predict
+from shared.scores import as_probabilities
 from shared.task import Task
 
 TOKENIZER_FILE = "tokenizer.json"
 
 Feed = Callable[[Inputs], dict[str, NDArray[Any]]]
-DType = Literal["uint8", "int32", "int64", "float16", "float32", "float64", "object"]
 
 
-class Pixels(StrictModel):
-    """The model reads (pixel / 255 × `scale` − `mean`) / `std`."""
-
+class Pixels(PixelForm):
     kind: Literal["pixels"] = "pixels"
     name: str
-    dtype: DType
-    layout: Literal["channels-first", "channels-last", "grey"]
-    scale: PositiveFloat = 255
-    mean: tuple[float, ...] = (0,)
-    std: tuple[PositiveFloat, ...] = (1,)
-    bgr: bool = False
 
     def feed(self, folder: Path, task: Task) -> Feed:
-        std = np.array(self.std, np.float32)
-        factor, offset = self.scale / 255 / std, np.array(self.mean, np.float32) / std
-
-        def feed(images: Inputs) -> dict[str, NDArray[Any]]:
-            values = (images * factor - offset)[..., :: -1 if self.bgr else 1]
-            if self.layout != "channels-last":
-                values = values[..., 0] if self.layout == "grey" else values.transpose(0, 3, 1, 2)
-            return {self.name: np.ascontiguousarray(values, self.dtype)}
-
-        return feed
+        return lambda images: {self.name: self.of(images)}
 
 
 class Tokens(StrictModel):
@@ -117,7 +100,7 @@ class Imported(BaseRuntime):
     batch: PositiveInt | None = None
     """The rows that the model must be given at once, if it is fixed."""
     output: str
-    gives: Literal["logits", "probabilities"]
+    gives: Outputs
 
     def load(self, folder: Path, task: Task, threads: int) -> Predict:
         session = open_session((folder / self.file).read_bytes(), threads)
@@ -133,12 +116,6 @@ class Imported(BaseRuntime):
         def predict(inputs: Inputs) -> Floats:
             size = self.batch or len(inputs)
             parts = [run(inputs[at : at + size]) for at in range(0, len(inputs), size)]
-            return self._probabilities(np.concatenate(parts))
+            return as_probabilities(np.concatenate(parts), self.gives)
 
         return predict
-
-    def _probabilities(self, values: Floats) -> Floats:
-        if values.shape[1] == 1:  # One score stands for the second of two classes.
-            second = expit(values) if self.gives == "logits" else values
-            return np.hstack([1 - second, second])
-        return softmax(values, axis=1) if self.gives == "logits" else values

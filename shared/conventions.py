@@ -1,0 +1,84 @@
+"""How someone else's model is fed and read, where it does not say so itself."""
+
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import PositiveFloat
+
+from shared.config import StrictModel, parse
+from shared.errors import InputError
+from shared.slots import Slot
+
+DType = Literal["uint8", "int32", "int64", "float16", "float32", "float64", "object"]
+Outputs = Literal["logits", "probabilities"]
+
+
+class PixelForm(StrictModel):
+    """The model reads (pixel / 255 × `scale` − `mean`) / `std`."""
+
+    dtype: DType
+    layout: Literal["channels-first", "channels-last", "grey"]
+    scale: PositiveFloat = 255
+    mean: tuple[float, ...] = (0,)
+    std: tuple[PositiveFloat, ...] = (1,)
+    bgr: bool = False
+
+    def of(self, images: NDArray[Any]) -> NDArray[Any]:
+        mean, std = np.array(self.mean, np.float32), np.array(self.std, np.float32)
+        values = (images * (self.scale / 255 / std) - mean / std)[..., :: -1 if self.bgr else 1]
+        if self.layout != "channels-last":
+            values = values[..., 0] if self.layout == "grey" else values.transpose(0, 3, 1, 2)
+        return np.ascontiguousarray(values, self.dtype)
+
+
+class Convention(StrictModel):
+    """What its owner states. Nothing here is ever guessed."""
+
+    outputs: Outputs | None = None
+    output_name: str | None = None
+    layout: Literal["channels-first", "channels-last"] | None = None
+    scale: PositiveFloat | None = None
+    """What a white pixel becomes, before `mean` and `std`."""
+    mean: tuple[float, ...] = (0,)
+    std: tuple[PositiveFloat, ...] = (1,)
+    bgr: bool = False
+
+    def pixels_for(self, slot: Slot) -> tuple[PixelForm, list[int | None]]:
+        """How images go into `slot`, with its height, width and channels where it fixes them."""
+        sides, layout = slot.shape[1:], self._layout_of(slot)
+        channels = 1 if layout == "grey" else sides.pop(0 if layout == "channels-first" else -1)
+        if self.scale is None and slot.dtype != "uint8":
+            raise InputError(
+                "The model does not say how pixels were scaled in training; pass --scale 1 for "
+                "0 to 1, or --scale 255, with any --mean and --std."
+            )
+        if not {len(self.mean), len(self.std)} <= {1, channels or 3}:
+            raise InputError(
+                f"--mean and --std take one number, or one for each of {channels or 3} channels."
+            )
+        steps = self.model_dump(include={"scale", "mean", "std", "bgr"}, exclude_none=True)
+        form = parse(PixelForm, steps | {"dtype": slot.dtype, "layout": layout}, "The input")
+        return form, [*sides, channels]
+
+    def _layout_of(self, slot: Slot) -> str:
+        sides = slot.shape[1:]
+        if len(sides) == 2:
+            return "grey"
+        if len(sides) != 3:
+            raise InputError(f"The input's shape, {slot.shape}, is not that of a batch of images.")
+        ends = (("channels-first", 0), ("channels-last", -1))
+        fitting = [self.layout] if self.layout else [n for n, at in ends if sides[at] in (1, 3)]
+        if len(fitting) != 1:
+            raise InputError(
+                f"The input's shape, {slot.shape}, does not show where an image's "
+                "1 or 3 channels are; pass --layout."
+            )
+        return fitting[0]
+
+
+class Wire(Convention):
+    """The convention of a running service."""
+
+    file_part: str = "images"
+    """The name of a ModelArts upload's part."""

@@ -1,0 +1,54 @@
+"""An input tensor as someone else's model or service declares it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shared.errors import InputError
+
+
+@dataclass(frozen=True)
+class Slot:
+    name: str
+    dtype: str
+    shape: list[int | None]
+    """None where any size will do."""
+
+    @classmethod
+    def of(cls, name: str, dtype: str, sizes: Sequence[object]) -> "Slot":
+        return cls(
+            name, dtype, [s if isinstance(s, int) and s > 0 else None for s in sizes] or [None]
+        )
+
+    def holding(self, values: NDArray[Any]) -> NDArray[Any]:
+        """`values` in the declared type and rank, since strict servers convert nothing."""
+        if values.ndim == 1 and len(self.shape) == 2:
+            values = values[:, None]
+        if self.dtype == "object":
+            return values if values.dtype == object else values.astype(str).astype(object)
+        values = as_numbers(values, self.name)
+        if np.dtype(self.dtype).kind != "f":
+            if np.isnan(values).any():
+                raise InputError(f"'{self.name}' takes whole numbers, so it cannot be missing.")
+            values = np.rint(values)
+        return np.ascontiguousarray(values, self.dtype)
+
+
+def as_numbers(values: NDArray[Any], name: str) -> NDArray[Any]:
+    """Categories that are codes, such as "3", as those numbers. An empty one is missing."""
+    if values.dtype != object:
+        return values
+    try:
+        return np.where(values == "", "nan", values).astype(float)
+    except ValueError:
+        raise InputError(f"'{name}' holds text, where the service reads numbers.") from None
+
+
+def only_slot(slots: Sequence[Slot]) -> Slot:
+    if slots[1:]:
+        names = ", ".join(slot.name for slot in slots[:20])
+        raise InputError(f"The service reads the inputs {names}, which are not the data's.")
+    return slots[0]
