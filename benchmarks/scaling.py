@@ -33,10 +33,13 @@ from shared.recipes import FastRecipe
 from shared.task import Task
 from tests.support.processes import API_KEY, Server, mexmi
 from victim_service.detectors import Confidence, Prada
+from victim_service.detectors.prada import PERIOD
 from victim_service.policy import AnswerPolicy
 
 GROWTH_LIMIT = 15
 """Ten times the input, with room for a logarithm and for noise."""
+QUADRATIC = "detector prada, within one period"
+"""Exact nearest neighbours need quadratic work, so this row is shown and not judged."""
 RNG = np.random.default_rng(0)
 COLUMNS = [{"kind": "number", "name": f"x{n}", "centre": 0, "scale": 1} for n in range(20)]
 SPECS = [ImageSpec(height=32, width=32, channels=3), TextSpec(), TableSpec(columns=COLUMNS)]
@@ -230,13 +233,21 @@ def defences(scale, _):
             size,
             lambda p=policy, pages=pages: [p.apply(raw[s], seeds[s].copy) for s in pages],
         )
-    features = inputs.features(inputs.noise(4000 * scale, RNG))
+    # PRADA compares each query with all that it has stored, until it drops them.
+    features = inputs.features(inputs.noise(PERIOD * scale, RNG))
+    raw = scores(len(features))
     for settings in (Prada(), Confidence(thresholds=(3,) * 10)):
         yield (
             f"detector {settings.kind}",
             f"{len(features):,} queries",
-            partial(settings.start().observe, features, raw[: len(features)]),
+            partial(settings.start().observe, features, raw),
         )
+    count = PERIOD // 10 * scale
+    yield (
+        QUADRATIC,
+        f"{count:,} queries",
+        partial(Prada().start().observe, features[:count], raw[:count]),
+    )
 
 
 def main():
@@ -257,6 +268,7 @@ def main():
                 figures = f"{small:.2f} | {small_mb:.0f} | {large:.2f} | {large_mb:.0f}"
                 print(f"| {part} | {size} | {figures} |", flush=True)
                 growths[part] = large / max(small, 0.01)
+    del growths[QUADRATIC]
     worst = max(growths, key=growths.get)
     conclude([(f"Worst growth: {worst}", f"{growths[worst]:.1f}x", growths[worst] <= GROWTH_LIMIT)])
 

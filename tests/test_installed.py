@@ -1,8 +1,9 @@
 """The package as an outsider gets it: a wheel, in an environment of its own, with the hub extra.
 
-These download two published models.
+These download three published models.
 """
 
+import json
 import re
 import subprocess
 import sys
@@ -17,7 +18,7 @@ from mexmi_lab.results import Results
 from shared.bundle import Bundle
 from shared.pool import Pool
 from tests.support import processes
-from tests.support.processes import API_KEY, Server, mexmi
+from tests.support.processes import API_KEY, Server, environment, mexmi
 
 ROOT = Path(__file__).parents[1]
 ENVIRONMENT = ROOT / ".tools/installed"
@@ -94,6 +95,24 @@ def test_a_timm_model_is_served_and_attacked(tmp_path):
             16,
             1000,
         )
+
+
+# Run in the installed environment, which alone has transformers.
+THEIR_ANSWER = """
+import json, sys, transformers
+print(json.dumps(transformers.pipeline("image-classification", sys.argv[1])(sys.argv[2])))
+"""
+
+
+def test_a_hugging_face_image_model_answers_a_photograph_as_its_own_library_does(tmp_path):
+    name, photograph = "microsoft/resnet-50", tmp_path / "china.png"
+    Image.fromarray(load_sample_images().images[0]).save(photograph)
+    mexmi("import", name, "--out", tmp_path / "b")
+    command = [ENVIRONMENT / "bin/python", "-c", THEIR_ANSWER, name, photograph]
+    theirs = json.loads(subprocess.check_output(command, env=environment()))[0]
+    with Server(tmp_path / "b", tmp_path) as server:
+        label, score = server.upload(photograph.read_bytes()).json()["scores"][0]
+    assert (label, score) == (theirs["label"], pytest.approx(theirs["score"], abs=0.05))
 
 
 def test_a_hugging_face_text_model_is_served_and_attacked(tmp_path):

@@ -20,7 +20,7 @@ from shared.slots import Slot
 from shared.task import Task
 
 _PASSING_ON = {"Identity", "Cast", "Reshape", "Squeeze", "Flatten"}
-_GIVING_PROBABILITIES = {"Softmax", "ZipMap", "Normalizer", "TreeEnsembleClassifier"}
+_GIVING_PROBABILITIES = {"Softmax", "Sigmoid", "ZipMap", "Normalizer", "TreeEnsembleClassifier"}
 _CLASS_LISTS = ("classlabels_strings", "classlabels_int64s", "classlabels_ints")
 
 
