@@ -3,6 +3,7 @@
 import importlib
 import os
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, cast
 
@@ -53,21 +54,24 @@ def library(name: str) -> Any:
 
 def fetch(name: str) -> tuple[Path, dict[str, Any]]:
     """The model's folder, and its `config.json`."""
-    folder = Path(name)
-    if not folder.is_dir():
-        wanted = ["*.json", "*.safetensors", "*.txt", "*.model"]
-        try:
-            folder = Path(library("huggingface_hub").snapshot_download(name, allow_patterns=wanted))
-        except Exception as error:  # The hub's errors and its client's share no narrower base.
-            raise InputError(
-                f"{name} is not a file or folder, and the Hugging Face hub did not give it "
-                f"({type(error).__name__})."
-            ) from None
+    folder = Path(name) if Path(name).is_dir() else _download(name)
     if not (folder / "config.json").is_file() or not any(folder.glob("*.safetensors")):
         raise InputError(
             f"{name} needs a config.json and safetensors weights; pickles are not read."
         )
     return folder, orjson.loads((folder / "config.json").read_bytes())
+
+
+@cache
+def _download(name: str) -> Path:
+    wanted = ["*.json", "*.safetensors", "*.txt", "*.model"]
+    try:
+        return Path(library("huggingface_hub").snapshot_download(name, allow_patterns=wanted))
+    except Exception as error:  # The hub's errors and its client's share no narrower base.
+        raise InputError(
+            f"{name} is not a file or folder, and the Hugging Face hub did not give it "
+            f"({type(error).__name__})."
+        ) from None
 
 
 def names_in(config: dict[str, Any]) -> tuple[str, ...] | None:
