@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from attacker_client.connection import Connection, TooLarge
+from attacker_client.connection import Connection
 from attacker_client.v2_metadata import ModelCard, takes_binary, v2_model_path
 from shared import tensors
 from shared.answers import Answers, Floats
@@ -67,12 +67,11 @@ class V2:
 
     def _tensors(self, inputs: Inputs) -> tensors.Tensors:
         card = self._card
+        if card.classes not in (None, self._task.classes):
+            raise InputError("The service's classes are not those of the pool.")
         if card.task:
-            if card.task.classes != self._task.classes:
-                raise InputError("The service's classes are not those of the pool.")
             return {card.inputs[0].name: inputs}
-        if card.inputs and (fixed := card.inputs[0].shape[0]) and len(inputs) > fixed:
-            raise TooLarge(f"The service takes {fixed} inputs at a time.")
+        card.check_batch(len(inputs))
         return self._task.inputs.to_tensors(inputs, card.inputs, self._wire)
 
     @cached_property
@@ -85,11 +84,14 @@ class V2:
 
     def _read(self, outputs: tensors.Tensors, rows: int) -> Answers:
         """Top-k answers have labels and scores, dense ones scores, and label-only ones labels."""
-        if self._wire.output_name in outputs:  # A service may give more than it was asked for.
-            outputs = {"": outputs[str(self._wire.output_name)]}
-        columns = [values.reshape(rows, -1) for values in outputs.values()]
-        scores = [c.astype(np.float32) for c in columns if c.dtype.kind == "f"]
-        labels = [c for c in columns if c.dtype.kind != "f"]
+        columns = {name: values.reshape(rows, -1) for name, values in outputs.items()}
+        if (named := columns.pop(self._wire.output_name or "", None)) is not None:
+            fitting = [c for c in columns.values() if c.shape == named.shape]
+            kept = [named, *(c for c in fitting if named.dtype.kind == "f" != c.dtype.kind)]
+        else:
+            kept = list(columns.values())
+        scores = [self._probabilities(c.astype(np.float32)) for c in kept if c.dtype.kind == "f"]
+        labels = [c for c in kept if c.dtype.kind != "f"]
         if len(scores) > 1 or len(labels) > 1:
             raise ValueError(
                 f"it is unclear which of {', '.join(outputs)} holds the answer; pass --output-name"
@@ -101,18 +103,26 @@ class V2:
             return Answers(
                 labels[0].astype(np.int32), np.ones(labels[0].shape, np.float32)
             ).label_only()
-        if labels and labels[0].shape == scores[0].shape:
-            return Answers(labels[0].astype(np.int32), scores[0]).best_first()
-        return self._dense(scores[0])
+        (found,) = scores
+        if labels and labels[0].shape == found.shape:
+            if found.shape[1] == 1 and len(classes) == 2:
+                # It may be the label's score or the second class's, and this is right for both.
+                found = np.maximum(found, 1 - found)
+            return Answers(labels[0].astype(np.int32), found).best_first()
+        if max(found.shape[1], 2) != len(classes):
+            raise ValueError(f"it has {found.shape[1]} scores for {len(classes)} classes")
+        return Answers.best_of(as_probabilities(found, "probabilities"), len(classes))
 
-    def _dense(self, scores: Floats) -> Answers:
-        classes = len(self._task.classes)
-        if max(scores.shape[1], 2) != classes:
-            raise ValueError(f"it has {scores.shape[1]} scores for {classes} classes")
-        sum_to_one = scores.min() >= 0 and np.allclose(scores.sum(axis=1), 1, 0, 1e-5)
-        if self._wire.outputs == "logits" and scores.shape[1] > 1 and sum_to_one:
+    def _probabilities(self, scores: Floats) -> Floats:
+        if self._wire.outputs != "logits":
+            return scores
+        rows, width = scores.shape
+        if width != len(self._task.classes) and (width, len(self._task.classes)) != (1, 2):
+            raise ValueError("logits for only some of the classes do not give probabilities")
+        in_range = scores.min() >= 0 and scores.max() <= 1
+        if in_range and (np.allclose(scores.sum(axis=1), 1, 0, 1e-5) if width > 1 else rows >= 20):
             raise ValueError("its scores are probabilities, not the logits that were stated")
-        return Answers.best_of(as_probabilities(scores, self._wire.outputs), classes)
+        return as_probabilities(scores, "logits")[:, -width:]
 
 
 class ModelArts:

@@ -88,15 +88,22 @@ def copy_after(queries: int, pool: Pool, folder: Path, given: Given) -> nn.Modul
     """The copy that the attack in `folder` would have made, had it been stopped that early."""
     run = RunRecord.read(folder)
     oracle = Oracle([], Journal(folder), pool, queries, run.run_id, lambda _: None)
-    extraction = _Extraction(oracle, pool, run.settings, folder, given)
+    extraction = _Extraction(oracle, pool, run.settings, folder, given, read_only=True)
     *_, knowledge = extraction.rounds()
     return extraction.final_copy(knowledge)
 
 
 class _Extraction:
     def __init__(
-        self, oracle: Oracle, pool: Pool, settings: AttackSettings, folder: Path, given: Given
+        self,
+        oracle: Oracle,
+        pool: Pool,
+        settings: AttackSettings,
+        folder: Path,
+        given: Given,
+        read_only: bool = False,
     ) -> None:
+        self._read_only = read_only
         self._oracle = oracle
         self._given = given
         self._pool = pool
@@ -217,7 +224,10 @@ class _Extraction:
         if self._student:
             self._student = self._student.adapted_to(held, self._stream("adapt"), not self._is_last)
         if not path.exists():
-            save_weights(path, self._network, self._fit(held, self._stream("train", len(held))))
+            network = self._fit(held, self._stream("train", len(held)))
+            if self._read_only:
+                return network
+            save_weights(path, self._network, network)
         return load_weights(path, self._task)
 
     def _fit(self, held: Answered, rng: np.random.Generator) -> Classifier:

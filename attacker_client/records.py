@@ -121,7 +121,7 @@ class Outcome(Record):
     queries: int
     seconds: float
     rounds: list[Round]
-    trusted_scores: bool = True
+    trusted_scores: bool
     """False if it found the scores perturbed, and learned from labels alone."""
     hardware: Hardware
     weighting: Weighting | None = None

@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from attacker_client.connection import Connection, NotFound, is_modelarts
+from attacker_client.connection import Connection, NotFound, TooLarge, is_modelarts
 from shared import tensors
 from shared.conventions import Wire
 from shared.errors import InputError
@@ -25,7 +25,8 @@ def v2_model_path(connection: Connection) -> str | None:
 @dataclass(frozen=True)
 class ModelCard:
     inputs: list[Slot]
-    outputs: list[str]
+    outputs: list[Slot]
+    classes: tuple[str, ...] | None
     task: Task | None
     """Only a service of ours states it."""
 
@@ -35,19 +36,38 @@ class ModelCard:
         with suppress(ValueError):
             task = Task.model_validate(model.get("parameters"))
         try:
-            inputs = [
-                Slot.of(str(each["name"]), tensors.DTYPES[each["datatype"]].name, each["shape"])
-                for each in model.get("inputs") or ()
-            ]
-            return cls(inputs, [each["name"] for each in model.get("outputs") or ()], task)
-        except (LookupError, TypeError) as error:
+            inputs, outputs = ([*map(_slot, model.get(s) or ())] for s in ("inputs", "outputs"))
+            listed = (model.get("parameters") or {}).get("classes")
+        except (AttributeError, LookupError, TypeError) as error:
             raise connection.unreadable(f"its metadata has a fault at {error}") from None
+        classes = tuple(map(str, listed)) if isinstance(listed, list) else None
+        return cls(inputs, outputs, classes, task if inputs else None)
 
     def request(self, wire: Wire) -> dict[str, Any]:
         """All of a request but its inputs."""
-        # MLServer's scikit-learn runtime gives only labels unless it is asked for more.
-        wanted = wire.output_name or ("predict_proba" in self.outputs and "predict_proba")
-        return {"outputs": [{"name": wanted}]} if wanted else {}
+        wanted = []
+        if wire.output_name:
+            # Top-k scores mean nothing without their labels.
+            labels = [each.name for each in self.outputs if "float" not in each.dtype]
+            wanted = list(dict.fromkeys([wire.output_name, *labels]))
+        elif any(each.name == "predict_proba" for each in self.outputs):
+            wanted = ["predict_proba"]  # MLServer's scikit-learn runtime would give only labels.
+        return {"outputs": [{"name": name} for name in wanted]} if wanted else {}
+
+    def check_batch(self, rows: int) -> None:
+        first, *others = self.inputs[0].shape if self.inputs else [None]
+        if first == 1 and rows > 1:
+            raise TooLarge("The service takes one input at a time.")
+        if first and first > 1 and others:
+            raise InputError(
+                f"The service's input has the fixed shape {self.inputs[0].shape}; "
+                "its first size must be the batch's, as -1 or 1."
+            )
+
+
+def _slot(described: dict[str, Any]) -> Slot:
+    dtype = tensors.DTYPES[described["datatype"]].name
+    return Slot.of(str(described["name"]), dtype, described["shape"])
 
 
 def takes_binary(connection: Connection, model_path: str) -> bool:

@@ -90,7 +90,9 @@ def prepare(
             model_digest=model and model.record.model_digest,
             pool_digest=pool.digest,
             digest=content_key(
-                model.record if model else victim.url, *(names[r] for r in rows), dataset.labels
+                model.record if model else content_key(victim.url, victim.wire),
+                *(names[r] for r in rows),
+                dataset.labels,
             ),
             trained_on=len(parts.victim),
             on_both_sides=parts.on_both_sides,

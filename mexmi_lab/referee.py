@@ -30,7 +30,7 @@ from shared.progress import track
 from shared.randomness import stream
 from shared.training import predict
 from victim_service.ledger.database import Database
-from victim_service.ledger.history import model_of
+from victim_service.ledger.served import model_of
 
 FGSM_SIZE = 0.1
 FGSM_ROWS = 1000

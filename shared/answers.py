@@ -30,6 +30,11 @@ class Answers:
         return cls(labels.astype(np.int32), np.take_along_axis(probabilities, labels, axis=1))
 
     @classmethod
+    def served(cls, probabilities: Floats, k: int, decimals: int, label_only: bool) -> Self:
+        best = cls.best_of(probabilities, k)
+        return best.label_only() if label_only else cls(best.labels, best.scores.round(decimals))
+
+    @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
         """Stack answers. Narrower ones repeat their last label with a score of zero."""
         width = max((part.labels.shape[1] for part in parts), default=1)

@@ -53,6 +53,9 @@ class Convention(StrictModel):
                 "The model does not say how pixels were scaled in training; pass --scale 1 for "
                 "0 to 1, or --scale 255, with any --mean and --std."
             )
+        is_scaled = (self.scale or 255, set(self.mean), set(self.std)) != (255, {0}, {1})
+        if is_scaled and "int" in slot.dtype:
+            raise InputError("The model reads whole pixels; leave out --scale, --mean and --std.")
         if not {len(self.mean), len(self.std)} <= {1, channels or 3}:
             raise InputError(
                 f"--mean and --std take one number, or one for each of {channels or 3} channels."

@@ -20,11 +20,13 @@ from shared.errors import InputError
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, private: bool = False) -> Iterator[Path]:
     """Yield a scratch path that becomes `path` only once it is whole and on disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{os.getpid()}.{path.name}")
     try:
+        if private:
+            scratch.touch(0o600)
         yield scratch
         with scratch.open("rb") as written:
             os.fsync(written.fileno())

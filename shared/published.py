@@ -107,12 +107,12 @@ def image_model(name: str, classes: int | None = None) -> ImageModel:
 
 
 def _crop_of(steps: dict[str, Any], side: int) -> float | None:
-    size = steps.get("size") or {}
+    size, share = steps.get("size") or {}, steps.get("crop_pct")
     resized = size.get("shortest_edge") or size.get("height")
     if steps.get("do_center_crop") and resized:
-        return float(min(side / resized, 1))
+        return float(side / resized * (share or 1))
     # ConvNeXt's processor, which ResNets share, crops only below this size.
-    return steps.get("crop_pct") if side < 384 else None
+    return share if side < 384 else None
 
 
 def _from_timm(folder: Path, config: dict[str, Any], classes: int | None) -> ImageModel:

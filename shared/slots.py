@@ -28,13 +28,21 @@ class Slot:
         if values.ndim == 1 and len(self.shape) == 2:
             values = values[:, None]
         if self.dtype == "object":
-            return values if values.dtype == object else values.astype(str).astype(object)
-        values = as_numbers(values, self.name)
-        if np.dtype(self.dtype).kind != "f":
+            return np.asarray(np.frompyfunc(_as_text, 1, 1)(values), object)
+        values, dtype = as_numbers(values, self.name), np.dtype(self.dtype)
+        if dtype.kind != "f":
             if np.isnan(values).any():
                 raise InputError(f"'{self.name}' takes whole numbers, so it cannot be missing.")
-            values = np.rint(values)
-        return np.ascontiguousarray(values, self.dtype)
+            # Made-up inputs can be fractions or out of range, and must not wrap around.
+            low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+            values = np.rint(values.astype(float)).clip(max(low, -(2**53)), min(high, 2**53))
+        return np.ascontiguousarray(values, dtype)
+
+
+def _as_text(value: str | float) -> str:
+    if isinstance(value, str):
+        return value
+    return "" if np.isnan(value) else np.format_float_positional(np.float32(value), trim="-")
 
 
 def as_numbers(values: NDArray[Any], name: str) -> NDArray[Any]:

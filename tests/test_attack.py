@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from attacker_client import records
+from attacker_client.extraction import Given, copy_after
 from attacker_client.journal import Journal
 from attacker_client.scorers.unsupervised import judge_by_threshold
 from attacker_client.settings import AttackSettings
@@ -38,6 +39,13 @@ def test_journal_and_server_agree_and_calibration_is_paid_for(finished, server):
     assert outcome.queries == Journal(folder).answered == server.used(key) == 300
     assert len(set(queried(folder))) == 270
     assert [point.queries for point in outcome.rounds] == [80, 130, 180, 230, 280, 300]
+
+
+def test_the_referee_remakes_an_earlier_copy_without_writing_to_the_attack(finished, pool):
+    folder = finished[0]
+    before = set(folder.rglob("*"))
+    copy_after(100, pool, folder, Given())
+    assert set(folder.rglob("*")) == before
 
 
 @pytest.mark.parametrize("budget", [1, 101])

@@ -175,3 +175,19 @@ def test_the_study_runs_without_adult_and_says_so(tmp_path):
     assert forest.ours.auc.value > knn.ours.auc.value
     assert knn.always_member == pytest.approx(0.75, abs=0.01)
     assert "adult was left out" in mexmi("report", tmp_path).stdout
+
+
+@pytest.mark.parametrize(
+    ("source", "models", "share", "cause"),
+    [
+        ("adult", '"knn"', 1, "adult was left out"),
+        ("digits", '"svm", { kind = "svm", c = 0.1 }', 1, "listed only once"),
+        ("digits", '"knn"', 0.005, "is 9 rows"),
+    ],
+)
+def test_a_study_that_could_show_nothing_is_refused(tmp_path, source, models, share, cause):
+    (tmp_path / "s.toml").write_text(
+        f'study = "classical"\nsources = ["{source}"]\nmodels = [{models}]\nshares = [{share}]'
+    )
+    with pytest.raises(InputError, match=cause):
+        evaluate(tmp_path / "s.toml", tmp_path, data=tmp_path)

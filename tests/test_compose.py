@@ -61,6 +61,11 @@ class LocalCompose:
     def root(self, service):
         return self.folder / "roots" / service
 
+    def read_only_files(self, service):
+        sources = [v.split(":")[0] for v in SERVICES[service]["volumes"] if v.endswith(":ro")]
+        files = (file for source in sources for file in (self.folder / source).rglob("*"))
+        return {file: file.stat().st_mtime_ns for file in files}
+
     def localise(self, service, text):
         text = re.sub(r"\$\{(\w+):-(\w+)\}", lambda m: self.variables.get(m[1], m[2]), text)
         text = re.sub(r"(?<![\w/])/(lab|keys|attacks|reports)\b", rf"{self.root(service)}/\1", text)
@@ -93,7 +98,9 @@ class LocalCompose:
                 process = running.enter_context(self.start(name, service["command"]))
                 running.callback(process.terminate)
             else:
+                before = self.read_only_files(name)
                 assert self.start(name, service["command"]).wait() == 0, name
+                assert self.read_only_files(name) == before, name
             if check := service.get("healthcheck"):
                 wait_until(lambda n=name, c=check: self.start(n, c["test"][1:]).wait() == 0)
 

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mexmi_lab.truth import Origin
+from shared.errors import InputError
 from tests.support.processes import Server, wait_until
 from tests.test_prada import feed
 from victim_service.detectors import Confidence
@@ -102,3 +103,8 @@ def test_a_server_blocks_a_foreign_stream_and_only_alerts_on_a_group(
         assert {server.infer(digits[:1], account["secret"]).status_code for account in group} == {
             200
         }
+
+
+def test_stated_thresholds_must_cover_the_classes(victim):
+    with pytest.raises(InputError, match="needs 10 thresholds"):
+        Confidence(thresholds=(1, 2)).calibrated(victim.folder)

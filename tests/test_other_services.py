@@ -85,8 +85,26 @@ def received(declared, spec, inputs, folder, **wire):
             {"job": [["pilot"], ["clerk"], ["pilot"]], "age": [[30], [41], [52]]},
         ),
         ([("t", "BYTES", [-1, 1])], TextSpec(), np.array(["a"], object), {"t": [["a"]]}),
+        (
+            [("x", "BYTES", [-1, 2])],
+            TableSpec(columns=[AGE, JOB]),
+            ROWS[:1],
+            {"x": [["30", "pilot"]]},
+        ),
+        (
+            [("age", "UINT8", [-1])],
+            TableSpec(columns=[AGE]),
+            ROWS[:, :1] * 8,
+            {"age": [240, 255, 255]},
+        ),
     ],
-    ids=["a matrix of codes, one row at a time", "typed columns", "texts as a column"],
+    ids=[
+        "a matrix of codes, one row at a time",
+        "typed columns",
+        "texts as a column",
+        "a matrix of text",
+        "too large",
+    ],
 )
 def test_inputs_take_the_declared_type_and_shape(tmp_path, declared, spec, inputs, expected):
     found = received(declared, spec, inputs, tmp_path)
@@ -103,6 +121,7 @@ def test_images_are_scaled_as_stated(tmp_path):
     ("declared", "spec", "inputs", "cause"),
     [
         (("x", "FP32", [-1, 3, 8, 8]), IMAGE, WHITE, "pass --scale"),
+        (("x", "UINT8", [3, 8, 8]), IMAGE, WHITE, "first size must be the batch's"),
         (("x", "UINT8", [-1, 9, 9, 3]), IMAGE, WHITE, r"\[9, 9, 3\], but the data's"),
         (("x", "FP32", [-1, 2]), TableSpec(columns=[AGE, JOB]), ROWS, "'job' holds text"),
         (("age", "INT32", [-1]), TableSpec(columns=[AGE]), ROWS[:, :1] * np.nan, "be missing"),
@@ -121,6 +140,8 @@ def test_what_would_be_a_guess_is_not_sent(tmp_path, declared, spec, inputs, cau
     ("outputs", "wire", "expected"),
     [
         ({"p": [0.75]}, {}, 0.75),
+        ({"y": [1], "z": [np.log(3)]}, {"outputs": "logits"}, 0.75),
+        ({"y": [1, 0], "p": [0.75, 0.25], "other": [2.0, 3.0]}, {"output_name": "p"}, 0.75),
         ({"z": [0.0, np.log(3)]}, {"outputs": "logits"}, 0.75),
         ({"features": [5.0], "p": [0.25, 0.75]}, {"output_name": "p"}, 0.75),
         ({"features": [5.0], "p": [0.25, 0.75]}, {}, "pass --output-name"),
@@ -138,6 +159,13 @@ def test_outputs_are_read_as_stated(tmp_path, outputs, wire, expected):
                 ask(*arguments, **wire)
         else:
             assert ask(*arguments, **wire).dense(2)[0, 1] == pytest.approx(expected)
+
+
+def test_a_label_beside_the_second_classs_score(tmp_path):
+    outputs = {"y": np.array([[0]]), "p": np.array([[0.25]])}
+    with fake_api(strict_v2([("t", "BYTES", [-1])], lambda _: outputs)) as (url, _):
+        answers = ask(url, TextSpec(), np.array(["a"], object), tmp_path)
+    assert answers.dense(2).tolist() == [[0.75, 0]]
 
 
 @pytest.mark.parametrize(

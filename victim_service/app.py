@@ -38,6 +38,9 @@ def create_app(settings: ServiceSettings) -> ASGIApp:
     modelarts, v2 = ModelArts(service.task), V2(service.task)
     protocols: list[WireProtocol] = [modelarts, v2]
 
+    def protocol_for(path: str) -> WireProtocol:
+        return modelarts if path.startswith("/v1/") else v2
+
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         async with service.running():
@@ -64,12 +67,12 @@ def create_app(settings: ServiceSettings) -> ASGIApp:
     for path, route in inference.items():
         # Never reached with POST, but other methods then get 405 rather than 404.
         api.router.add_route(path, route, methods=["POST"])  # type: ignore[arg-type]
-    document = describe(api, protocols, v2)
+    document = describe(api, protocols, protocol_for)
     api.openapi = lambda: document  # type: ignore[method-assign]
 
     async def refuse(request: Request, error: Exception) -> JSONResponse:
         refusal = _refusal_for(request, error)
-        protocol = modelarts if request.url.path.startswith("/v1/") else v2
+        protocol = protocol_for(request.url.path)
         headers = refusal.headers
         if refusal.reason is Reason.WRONG_METHOD:
             # Starlette names only the first route's methods, though several can share a path.

@@ -51,8 +51,7 @@ def export(history: History, accounts: Sequence[Account], path: Path, with_input
                 count += len(rows)
                 yield rows
 
-    with replacing(path) as scratch:
-        scratch.touch(0o600)  # As private as the ledger that it comes from.
+    with replacing(path, private=True) as scratch:
         write(scratch, pa.schema(_COLUMNS | extra), pages())
     return count
 

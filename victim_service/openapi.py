@@ -1,5 +1,6 @@
 """Describes the routes that bypass FastAPI, and the errors that all routes share."""
 
+from collections.abc import Callable
 from typing import Any
 
 from fastapi import FastAPI
@@ -16,15 +17,17 @@ _SECURITY: dict[str, dict[str, str]] = {
 NEEDS_KEY: dict[str, Any] = {"security": [{name: []} for name in _SECURITY]}
 
 
-def describe(app: FastAPI, protocols: list[WireProtocol], usual: WireProtocol) -> dict[str, Any]:
+def describe(
+    app: FastAPI, protocols: list[WireProtocol], protocol_for: Callable[[str], WireProtocol]
+) -> dict[str, Any]:
     document = get_openapi(title=app.title, version=app.version, routes=app.routes)
     components = document["components"]
     components["securitySchemes"] = _SECURITY
     # Invalid input is a 400 in our own shape, never FastAPI's 422.
     for unused in ("HTTPValidationError", "ValidationError"):
         components["schemas"].pop(unused, None)
-    error = {JSON: {"schema": usual.openapi()["error"]}}
     for path, operations in document["paths"].items():
+        error = {JSON: {"schema": protocol_for(path).openapi()["error"]}}
         for operation in operations.values():
             operation["responses"].pop("422", None)
             operation["responses"]["default"] = {"description": "Refused", "content": error}

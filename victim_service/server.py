@@ -15,7 +15,7 @@ from victim_service import cores
 from victim_service.app import create_app
 from victim_service.http import BoundedHead
 from victim_service.ledger.database import Database
-from victim_service.ledger.history import claim_for
+from victim_service.ledger.served import claim_for
 from victim_service.logs import LOG_CONFIG
 from victim_service.settings import LastServed, ServiceSettings
 

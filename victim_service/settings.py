@@ -6,9 +6,9 @@ from typing import Literal
 from pydantic import Field, PositiveInt, field_validator
 
 from shared.config import StrictModel
-from shared.errors import InputError
 from victim_service.detectors import Confidence, DetectorSettings, Prada
 from victim_service.ledger.database import Database
+from victim_service.ledger.served import left_by_server
 from victim_service.policy import AnswerPolicy
 
 Enforcement = Literal["alert", "degrade", "block"]
@@ -60,9 +60,7 @@ class LastServed(StrictModel):
 
     @classmethod
     def of(cls, database: Database) -> "LastServed":
-        if (stored := database.fact(_LAST_SERVED)) is None:
-            raise InputError(f"No model has been served from the database {database.name} yet.")
-        return cls.model_validate_json(stored)
+        return cls.model_validate_json(left_by_server(database, _LAST_SERVED))
 
     def store(self, database: Database) -> None:
         database.set_fact(_LAST_SERVED, self.model_dump_json())

@@ -64,10 +64,8 @@ class Case:
 
     def as_served(self, probabilities: Floats) -> Answers:
         """A reference's outputs, cut down as the target's were seen to be."""
-        best = Answers.best_of(probabilities[: self.brief.candidates], self.answers.labels.shape[1])
-        if self.answers.are_labels_only:
-            return best.label_only()
-        return Answers(best.labels, best.scores.round(self.decimals))
+        seen, own = self.answers, probabilities[: self.brief.candidates]
+        return Answers.served(own, seen.labels.shape[1], self.decimals, seen.are_labels_only)
 
     def true_class(self, probabilities: Floats) -> Scores:
         rows = np.arange(len(probabilities))

@@ -178,6 +178,5 @@ def _write_scores(path: Path, candidates: Candidates, guesses: dict[str, dict[st
         "class": brief.labels[: brief.candidates],
         "is_member": candidates.is_member,
     }
-    with replacing(path) as scratch:
-        scratch.touch(0o600)
+    with replacing(path, private=True) as scratch:
         pyarrow.csv.write_csv(pa.table(known | scores), scratch)

@@ -52,7 +52,7 @@ def score(guesses: dict[str, Guess], candidates: Candidates, seed: int) -> Findi
 
 
 def best_on_held_out(guesses: dict[str, Guess], truth: Flags, seed: int) -> Separation:
-    """Just the headline of `score`."""
+    """The headline of `score`, but always with the threshold that suits the other half."""
     choosing = _half(truth, seed)
     guess = guesses[_best(guesses, truth, choosing)]
     called = _calls(Guess(guess.scores), truth, choosing)

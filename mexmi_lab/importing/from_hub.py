@@ -9,6 +9,7 @@ from mexmi_lab.importing.statement import Statement
 from shared import published
 from shared.bundle import BundleRecord
 from shared.checkpoints import export_onnx
+from shared.config import parse
 from shared.errors import InputError
 from shared.files import file_digest
 from shared.modalities import ImageSpec, TextSpec
@@ -44,7 +45,8 @@ def from_hub(name: str, folder: Path, stated: Statement) -> BundleRecord:
         std=model.std,
     )
     sides = {"height": height, "width": width, "channels": channels}
-    spec = ImageSpec.model_validate(sides | {"mirror": stated.mirror, "crop": model.crop})
+    crop = model.crop and min(model.crop, 1)  # A few models pad instead.
+    spec = parse(ImageSpec, sides | {"mirror": stated.mirror, "crop": crop}, "The model's input")
     runtime = Imported(inputs=pixels, output="scores", gives="logits")
     return BundleRecord.seal(folder, Task(classes=classes, inputs=spec), runtime)
 

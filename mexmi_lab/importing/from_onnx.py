@@ -90,8 +90,11 @@ def _gives(graph: Any, output: str, stated: Statement) -> str:
     node = makers.get(output)
     while node is not None and node.op_type in _PASSING_ON:
         node = makers.get(node.input[0])
-    if node is not None and node.op_type == "Softmax" and stated.outputs == "logits":
-        raise InputError("The model ends in a softmax, so it gives no logits; leave out --outputs.")
+    if node is not None and node.op_type in ("Softmax", "Sigmoid") and stated.outputs == "logits":
+        raise InputError(
+            f"The model ends in a {node.op_type.lower()}, so it gives no logits; "
+            "leave out --outputs."
+        )
     if stated.outputs:
         return stated.outputs
     if node is None or node.op_type not in _GIVING_PROBABILITIES:

@@ -5,7 +5,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from mexmi_lab.auditing.record import Audit
-from mexmi_lab.report import audits, charts, details, figures, summary
+from mexmi_lab.report import audits, charts, details, figures, series, summary
 from mexmi_lab.results import Results
 from shared.files import write_bytes
 
@@ -34,6 +34,7 @@ def write_page(template: str, path: Path, **content: object) -> None:
         "charts": charts,
         "details": details,
         "figures": figures,
+        "series": series,
         "summary": summary,
     }
     page = environment.get_template(f"{template}.html.j2").render(

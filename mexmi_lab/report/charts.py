@@ -12,28 +12,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from mexmi_lab.decisions import contenders
 from mexmi_lab.intervals import Interval
 from mexmi_lab.membership_metrics import Separation
-from mexmi_lab.report.details import membership_sources
-from mexmi_lab.results import Arena, Decision, Results, RunResult
+from mexmi_lab.report.series import HONEST
+from mexmi_lab.results import Decision, RunResult
 from victim_service.detectors import Evidence
-
-HONEST = "honest client"
 
 # Okabe and Ito's colours, which stay distinct under colour blindness.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
-
-
-def pages(arena: Arena) -> list[Arena]:
-    """A few attackers at a time, since more lines than colours cannot be read."""
-    names = list(arena.by_attacker())
-    groups = [names[start : start + len(_COLOURS)] for start in range(0, len(names), len(_COLOURS))]
-    return [arena.replace(runs=[r for r in arena.runs if r.attacker in g]) for g in groups]
-
-
-def best_runs(results: Results) -> dict[str, list[RunResult]]:
-    return {arena.name: contenders(arena)[0] for arena in results.arenas if arena.runs}
 
 
 def trade_off(decisions: Sequence[Decision]) -> str:
@@ -69,15 +55,6 @@ def fidelity(groups: Mapping[str, list[RunResult]]) -> str:
     return _image(axes)
 
 
-def copy_separations(arena: Arena, contrast: str) -> dict[str, Separation]:
-    firsts = {name: getattr(each[0], contrast) for name, each in membership_sources(arena).items()}
-    return {name: found for name, found in firsts.items() if found}
-
-
-def audited(results: Results) -> dict[str, Separation]:
-    return {a.name: a.audit.targets[0].findings.held_out for a in results.arenas if a.audit}
-
-
 def roc(curves: Mapping[str, Separation]) -> str:
     axes = _axes("Non-members wrongly accused", "Members found")
     for (name, found), (colour, dashes) in zip(curves.items(), _styles(), strict=False):
@@ -89,17 +66,6 @@ def roc(curves: Mapping[str, Separation]) -> str:
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(lambda value, _: f"{100 * value:g}%")
     return _image(axes)
-
-
-def tested_streams(arena: Arena) -> dict[str, dict[str, Evidence]]:
-    """By detector: each attacker's first seed, and an honest client, where a test was run."""
-    streams = {name: runs[0].evidence for name, runs in arena.by_attacker().items()}
-    streams[HONEST] = next((run.honest.evidence for run in arena.runs if run.honest), [])
-    by_detector: dict[str, dict[str, Evidence]] = {}
-    for name, each in streams.items():
-        for found in (found for found in each if found.trace):
-            by_detector.setdefault(found.detector, {})[name] = found
-    return by_detector
 
 
 def detector_trace(streams: Mapping[str, Evidence]) -> str:

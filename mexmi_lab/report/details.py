@@ -81,7 +81,10 @@ def membership_sources(arena: Arena) -> dict[str, list[Membership]]:
 def assumptions(arena: Arena) -> list[str]:
     """What sets some attackers apart from those described at the top of the report."""
     notes = {name: runs[0].assumptions for name, runs in arena.by_attacker().items()}
-    return [f"{name} {note}." for name, each in notes.items() for note in each]
+    wary = dict.fromkeys(run.attacker for run in arena.runs if not run.trusted_scores)
+    return [f"{name} {note}." for name, each in notes.items() for note in each] + [
+        f"{name} found the scores perturbed, and learned from the labels alone." for name in wary
+    ]
 
 
 def shortlists(arena: Arena) -> Table:

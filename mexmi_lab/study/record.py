@@ -1,8 +1,8 @@
 """A study's settings and its `results.json`."""
 
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, PositiveInt
+from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
 from mexmi_lab.intervals import Interval
 from shared.classical import AnyClassical
@@ -25,6 +25,12 @@ class Study(StrictModel):
     """Of the whole data set, before a share is taken."""
     max_candidates: PositiveInt = 2000
     api: AnswerPolicy = AnswerPolicy()
+
+    @model_validator(mode="after")
+    def _each_kind_once(self) -> Self:
+        if len({model.kind for model in self.models}) < len(self.models):
+            raise ValueError("results name a model by its kind, so each can be listed only once")
+        return self
 
 
 class Outcome(StrictModel):

@@ -13,6 +13,7 @@ from attacker_client.audit import targets
 from attacker_client.audit.attacks import ATTACKS, Case
 from attacker_client.audit.brief import Brief
 from attacker_client.audit.references import Reference
+from attacker_client.ml_leaks import NOISE_QUERIES
 from mexmi_lab.auditing import scoring
 from mexmi_lab.intervals import Interval, over_seeds
 from mexmi_lab.jobs import Share, run_or_raise
@@ -21,14 +22,14 @@ from mexmi_lab.study.record import Outcome, Setting, Study, StudyResults
 from shared.answers import Indices
 from shared.classical import Classical, Svm
 from shared.datasets import Dataset, Reading, hub, load_dataset
-from shared.errors import MexmiError
+from shared.errors import InputError, MexmiError
 from shared.files import content_key, sole_use, write_bytes
 from shared.randomness import stream
 from shared.runtimes import Predict
 from shared.runtimes.classical import predictor
 
 TRAINING_SHARE = 0.75
-NOISE_ROWS = 1000
+MIN_ROWS = 20
 _ATTACKS = ("top-probability", "loss", "correctness", "lira-online", "rmia-online")
 
 
@@ -41,6 +42,8 @@ def run_study(study: Study, out: Path, data: Path | None, share: Share) -> Study
             if source not in hub.SOURCES:
                 raise
             notes.append(f"{source} was left out. {error}")
+    if not datasets:
+        raise InputError(" ".join(notes))
     if any(isinstance(m, Svm) for m in study.models):
         capped = [name for name, each in datasets.items() if len(each.labels) > study.max_svm_rows]
         notes += [
@@ -82,6 +85,10 @@ class _Trial:
             else len(distinct)
         )
         count = round(self.share * whole)
+        if count < MIN_ROWS:
+            raise InputError(
+                f"{self.share:.0%} of {self.source} is {count} rows; a study needs {MIN_ROWS}."
+            )
         runs = [
             self._once(stream(run, "study rows").permutation(distinct)[:count], run)
             for run in range(self.study.runs)
@@ -108,7 +115,7 @@ class _Trial:
 
         is_member = rng.permutation(len(rows)) < TRAINING_SHARE * len(rows)
         victim, count = trained_on(is_member), min(len(rows), self.study.max_candidates)
-        brief = Brief(task, inputs[:count], labels[:count], count, 1, NOISE_ROWS)
+        brief = Brief(task, inputs[:count], labels[:count], count, 1, NOISE_QUERIES)
         heard = targets.from_model(
             brief, lambda x: self.study.api.apply(victim(x), lambda: [row.tobytes() for row in x])
         )

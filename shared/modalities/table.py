@@ -144,8 +144,9 @@ class TableSpec(Modality):
             return {slot.name: slot.holding(cells[slot.name]) for slot in slots}
         if not slots and any(values.dtype == object for values in cells.values()):
             return cells
-        matrix = np.column_stack([as_numbers(values, name) for name, values in cells.items()])
-        return super().to_tensors(matrix, slots, stated)
+        if not slots or slots[0].dtype != "object":
+            cells = {name: as_numbers(values, name) for name, values in cells.items()}
+        return super().to_tensors(np.column_stack(list(cells.values())), slots, stated)
 
     def from_records(self, records: list[dict[str, Any]]) -> Inputs:
         names = {column.name for column in self.columns}

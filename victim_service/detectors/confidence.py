@@ -20,6 +20,7 @@ from pydantic import Field
 from scipy import stats
 
 from shared.answers import Floats
+from shared.bundle import BundleRecord
 from shared.errors import InputError, MexmiError
 from shared.files import Record
 from shared.modalities import Features
@@ -91,6 +92,10 @@ class Confidence(BaseDetectorSettings):
 
     def calibrated(self, victim: Path) -> Self | None:
         if self.thresholds:
+            if len(self.thresholds) != (classes := len(BundleRecord.read(victim).task.classes)):
+                raise InputError(
+                    f"The detector confidence needs {classes} thresholds, one a class."
+                )
             return self
         if not ConfidenceCalibration.exists(victim):
             return None

@@ -8,15 +8,14 @@ import numpy as np
 from sqlalchemy import Row, bindparam, select
 
 from shared.answers import Answers, Floats
-from shared.bundle import BundleRecord
 from shared.errors import InputError
 from shared.modalities import Inputs
 from victim_service.ledger.database import Database
 from victim_service.ledger.schema import requests
+from victim_service.ledger.served import model_of
 
 PAGE_QUERIES = 1024
 _PAGE_BYTES = 32 << 20
-_MODEL_FACT = "model"
 
 
 class PrunedError(InputError):
@@ -29,23 +28,6 @@ class Page:
 
     inputs: Inputs
     raw_scores: Floats
-
-
-def claim_for(database: Database, model: BundleRecord) -> None:
-    """Tie a ledger to one model: detector state and stored answers mean nothing for another."""
-    database.set_fact(_MODEL_FACT, model.model_dump_json(), overwrite=False)
-    if model_of(database) != model:
-        raise InputError(
-            f"The database {database.name} was made for another model; "
-            "give this one its own with --database."
-        )
-
-
-def model_of(database: Database) -> BundleRecord:
-    stored = database.fact(_MODEL_FACT)
-    if stored is None:
-        raise InputError(f"No model has been served from the database {database.name} yet.")
-    return BundleRecord.model_validate_json(stored)
 
 
 def unpack_answers(labels: bytes, scores: bytes, count: int) -> Answers:

@@ -33,10 +33,7 @@ class AnswerPolicy(StrictModel):
             for step in self.perturb:
                 changed = step.apply(changed, seeds)
             probabilities = changed.astype(np.float32)
-        best = Answers.best_of(probabilities, self.top_k)
-        if self.label_only:
-            return best.label_only()
-        return Answers(best.labels, best.scores.round(self.decimals))
+        return Answers.served(probabilities, self.top_k, self.decimals, self.label_only)
 
     def describe(self) -> str:
         shown = "label only" if self.label_only else f"top {self.top_k} to {self.decimals} decimals"

@@ -1,0 +1,41 @@
+"""What each of the reports' charts shows."""
+
+from mexmi_lab.decisions import contenders
+from mexmi_lab.membership_metrics import Separation
+from mexmi_lab.report.details import membership_sources
+from mexmi_lab.results import Arena, Results, RunResult
+from victim_service.detectors import Evidence
+
+HONEST = "honest client"
+LINES = 6
+
+
+def pages(arena: Arena) -> list[Arena]:
+    """A few attackers at a time, since more lines than colours cannot be read."""
+    names = list(arena.by_attacker())
+    groups = [names[start : start + LINES] for start in range(0, len(names), LINES)]
+    return [arena.replace(runs=[r for r in arena.runs if r.attacker in g]) for g in groups]
+
+
+def best_runs(results: Results) -> dict[str, list[RunResult]]:
+    return {arena.name: contenders(arena)[0] for arena in results.arenas if arena.runs}
+
+
+def copy_separations(arena: Arena, contrast: str) -> dict[str, Separation]:
+    firsts = {name: getattr(each[0], contrast) for name, each in membership_sources(arena).items()}
+    return {name: found for name, found in firsts.items() if found}
+
+
+def audited(results: Results) -> dict[str, Separation]:
+    return {a.name: a.audit.targets[0].findings.held_out for a in results.arenas if a.audit}
+
+
+def tested_streams(arena: Arena) -> dict[str, dict[str, Evidence]]:
+    """By detector: each attacker's first seed, and an honest client, where a test was run."""
+    streams = {name: runs[0].evidence for name, runs in arena.by_attacker().items()}
+    streams[HONEST] = next((run.honest.evidence for run in arena.runs if run.honest), [])
+    by_detector: dict[str, dict[str, Evidence]] = {}
+    for name, each in streams.items():
+        for found in (found for found in each if found.trace):
+            by_detector.setdefault(found.detector, {})[name] = found
+    return by_detector
