@@ -8,6 +8,13 @@ import tempfile
 from pathlib import Path
 from statistics import fmean
 
+import numpy as np
+
+from attacker_client.connection import Connection
+from attacker_client.journal import Journal
+from attacker_client.oracle import Answered
+from attacker_client.survey import survey
+from benchmarks.ingredients import VARIANTS, copy_from
 from benchmarks.knockoff import steal
 from benchmarks.runs import Lab, conclude, spread
 from mexmi_lab import api
@@ -59,6 +66,9 @@ class Benchmark:
     def agreement(self, probabilities):
         return float((probabilities.argmax(axis=1) == self.truth.test_says).mean())
 
+    def fidelity_of(self, network):
+        return self.agreement(predict(network, self.pool.task.inputs, self.truth.test_inputs))
+
     def against_server(self, attack):
         with (
             tempfile.TemporaryDirectory() as name,
@@ -71,8 +81,7 @@ class Benchmark:
     def art(self, queries, rate, augmented, seed):
         def attack(url, key, _):
             copy, seconds = steal(url, key, self.pool, queries, rate, augmented, seed)
-            spec, inputs = self.pool.task.inputs, self.truth.test_inputs
-            return self.agreement(predict(copy, spec, inputs)), seconds
+            return self.fidelity_of(copy), seconds
 
         return self.cached(
             f"art-{queries}-{rate}-{augmented}-{seed}", lambda: self.against_server(attack)
@@ -82,8 +91,9 @@ class Benchmark:
         return max(ART_RATES, key=lambda rate: self.art(3000, rate, False, 0)[0])
 
     def paper(self):
-        attacker = {"budget": 4000, "step": 1000, "recipe": "paper"}
-        self.run("paper", {"mexmi": attacker}, seeds=SEEDS[: self.lab.options.paper_seeds])
+        # The Post-Filter only hurts here, so the paper's best variant does without it.
+        attacker = {"budget": 4000, "step": 1000, "recipe": "paper", "boost": True}
+        self.run("paper", {"pre-filter": attacker}, seeds=SEEDS[: self.lab.options.paper_seeds])
 
     def plus(self):
         self.run("ours", {"mexmi-plus": PLUS}, api={})
@@ -137,14 +147,25 @@ class Benchmark:
         )
 
     def ingredients(self):
-        changes = {
-            "all": {},
-            "no-temperature": {"distil": {"temperature": 1}},
-            "half-the-rate": {"recipe": {"learning_rate": 0.002}},
-            "margin": {"strategy": "margin", "initial": 1000},
-            "effort-3": {"effort": 3},
-        }
-        self.run("ingredients", {name: AT_ONCE | each for name, each in changes.items()}, seeds=[0])
+        def without(variant, seed):
+            def attack(url, key, folder):
+                rows = np.random.default_rng(seed).permutation(len(self.pool))[:2000]
+                task, inputs = self.pool.task, self.pool.inputs[rows]
+                with (
+                    Connection(url, key) as connection,
+                    survey("It", len(rows), task, connection, Journal(folder), "run") as ask,
+                ):
+                    held = Answered(inputs, rows, ask("all", inputs))
+                return self.fidelity_of(copy_from(variant, self.pool, held, seed))
+
+            return self.cached(f"{variant}-{seed}", lambda: self.against_server(attack))
+
+        for variant in VARIANTS:
+            self.note(f"ingredients: {variant}", [without(variant, seed) for seed in SEEDS])
+
+    def selection(self):
+        margin = AT_ONCE | {"strategy": "margin", "initial": 1000}
+        self.run("selection", {"margin": margin})
 
     def confirm(self):
         attackers = {"random": {"step": 2000}, "mexmi": {"step": 1000}, "mexmi-plus": AT_ONCE}
@@ -168,7 +189,7 @@ class Benchmark:
             )
             return name, f"{gap:+.1f} points", gap >= -allowed
 
-        if {"paper: mexmi", "ours: mexmi-plus"} <= set(found):
+        if {"paper: pre-filter", "ours: mexmi-plus"} <= set(found):
             yield lead(
                 "2,000 queries, over the paper's attacker at 4,000", "ours: mexmi-plus", "paper"
             )
@@ -201,6 +222,7 @@ PARTS = (
     "timed",
     "ceiling",
     "ingredients",
+    "selection",
     "confirm",
 )
 
