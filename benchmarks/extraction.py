@@ -93,16 +93,22 @@ class Benchmark:
     def paper(self):
         # The Post-Filter only hurts here, so the paper's best variant does without it.
         attacker = {"budget": 4000, "step": 1000, "recipe": "paper", "boost": True}
-        self.run("paper", {"pre-filter": attacker}, seeds=SEEDS[: self.lab.options.paper_seeds])
+        self.run(
+            "paper",
+            {"pre-filter": attacker},
+        )
 
     def plus(self):
         self.run("ours", {"mexmi-plus": PLUS}, api={})
+
+    def effort(self):
+        self.run("effort 3", {"mexmi-plus": AT_ONCE | {"effort": 3}})
 
     def fewer(self):
         self.run("fewer", {"mexmi-plus": AT_ONCE | {"budget": 1000}})
 
     def labels(self):
-        attackers = {"mexmi-plus": AT_ONCE, "mexmi": {"step": 1000, "recipe": {"epochs": 15}}}
+        attackers = {"mexmi-plus": AT_ONCE, "mexmi": {"step": 1000}}
         self.run("labels", attackers, api=UNWATCHED | {"label_only": True})
 
     def augmented(self):
@@ -216,6 +222,7 @@ class Benchmark:
 PARTS = (
     "paper",
     "plus",
+    "effort",
     "fewer",
     "labels",
     "augmented",
@@ -229,7 +236,6 @@ PARTS = (
 
 def options(parser):
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--paper-seeds", type=int, default=1, help="each takes an hour of a core")
 
 
 if __name__ == "__main__":
