@@ -93,10 +93,7 @@ class Benchmark:
     def paper(self):
         # The Post-Filter only hurts here, so the paper's best variant does without it.
         attacker = {"budget": 4000, "step": 1000, "recipe": "paper", "boost": True}
-        self.run(
-            "paper",
-            {"pre-filter": attacker},
-        )
+        self.run("paper", {"pre-filter": attacker})
 
     def plus(self):
         self.run("ours", {"mexmi-plus": PLUS}, api={})
@@ -108,7 +105,7 @@ class Benchmark:
         self.run("fewer", {"mexmi-plus": AT_ONCE | {"budget": 1000}})
 
     def labels(self):
-        attackers = {"mexmi-plus": AT_ONCE, "mexmi": {"step": 1000}}
+        attackers = {"mexmi-plus": AT_ONCE, "pre-filter": {"step": 1000, "boost": True}}
         self.run("labels", attackers, api=UNWATCHED | {"label_only": True})
 
     def augmented(self):
@@ -195,10 +192,10 @@ class Benchmark:
             )
             return name, f"{gap:+.1f} points", gap >= -allowed
 
-        if {"paper: pre-filter", "ours: mexmi-plus"} <= set(found):
-            yield lead(
-                "2,000 queries, over the paper's attacker at 4,000", "ours: mexmi-plus", "paper"
-            )
+        for ours, effort in (("ours", 1), ("effort 3", 3)):
+            if {"paper: pre-filter", f"{ours}: mexmi-plus"} <= set(found):
+                name = f"2,000 queries at effort {effort}, over the paper's at 4,000"
+                yield lead(name, f"{ours}: mexmi-plus", "paper")
         if {"ART", "ours: mexmi-plus"} <= set(found):
             gap = 100 * (found["ours: mexmi-plus"] - found["ART"])
             yield "2,000 queries, over ART at 16,000", f"{gap:+.1f} points", gap >= 0
@@ -212,7 +209,7 @@ class Benchmark:
         for name in ("labels", "modelarts", "fashion-mnist", "ag-news", "adult"):
             if f"{name}: mexmi-plus" in found:
                 yield lead(
-                    f"{name}: over the best of random and mexmi",
+                    f"{name}: over the best other attacker",
                     f"{name}: mexmi-plus",
                     name,
                     allowed=name != "labels",
