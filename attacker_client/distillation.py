@@ -40,6 +40,8 @@ class Distillation(StrictModel):
     temperature: float = Field(4, ge=1, le=20)
     self_training: int = Field(1, ge=0, le=20)
     """How many times the copy labels the pool and learns from that."""
+    self_training_on_labels: int = Field(4, ge=0, le=20)
+    """The same without usable scores, when each further turn still gains."""
 
 
 @dataclass(frozen=True)
@@ -58,29 +60,29 @@ class Student:
         return _scaled(network, self._temperature(held))
 
     def final(self, first: Classifier, held: Answered, rng: np.random.Generator) -> Classifier:
-        spec, recipe = self.pool.task.inputs, self._recipe(held)
+        spec, recipe, settings = self.pool.task.inputs, self._recipe(held), self.settings
         network = _scaled(copy.deepcopy(first), 1 / self._temperature(held))
         rows = rng.permutation(np.setdiff1d(np.arange(len(self.pool)), held.rows))[:MAX_CONSIDERED]
-        half = recipe.batch_size // 2
+        half, kept = recipe.batch_size // 2, math.ceil(KEPT_SHARE * len(rows))
         paid = self._examples(held).batches(spec, half, rng)
-        for turn in range(self.settings.self_training if len(rows) else 0):
-            if turn == 0:
-                rows = rows[
-                    highest(
-                        self._sureness(network, self.pool.inputs[rows]),
-                        math.ceil(KEPT_SHARE * len(rows)),
-                        rng,
-                    )
-                ]
-            free = self._self_labelled(network, self.pool.inputs[rows]).batches(spec, half, rng)
+        recipe = recipe.replace(learning_rate=recipe.learning_rate / 2)
+        turns = (
+            settings.self_training if self._reads_scores(held) else settings.self_training_on_labels
+        )
+        for _ in range(turns if len(rows) else 0):
+            surest = rows[highest(self._sureness(network, self.pool.inputs[rows]), kept, rng)]
+            free = self._self_labelled(network, self.pool.inputs[surest]).batches(spec, half, rng)
 
-            def objective(network: Classifier, done: float, free: Any = free) -> torch.Tensor:
+            def objective(
+                network: Classifier, done: float, free: Any = free, recipe: Recipe = recipe
+            ) -> torch.Tensor:
                 encoded, targets, weights = map(torch.cat, zip(next(paid), next(free), strict=True))
                 logits = network(spec.augment(encoded, recipe.augmentation, rng))
                 return weighted_cross_entropy(logits, targets, weights)
 
-            gentler = recipe.replace(learning_rate=recipe.learning_rate / 2)
-            train(network, objective, recipe.min_steps, spec, gentler, "Teaching itself")
+            train(network, objective, recipe.min_steps, spec, recipe, "Teaching itself")
+            # Later turns get harder views, so that the copy does more than repeat itself.
+            recipe = recipe.replace(augmentation=self.recipe.augmentation)
         return _scaled(network, self._temperature(held))
 
     def adapted_to(

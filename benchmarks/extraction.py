@@ -1,7 +1,7 @@
 """mexmi-plus beside the paper's attacker and ART's KnockoffNets, on the cifar10 scenario.
 
 The part `timed` needs an idle machine, and `pretrained` the extra [hub].
- Every result is cached under --out.
+Every result is cached under --out.
 """
 
 import json
