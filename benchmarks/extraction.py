@@ -1,7 +1,6 @@
 """mexmi-plus beside the paper's attacker and ART's KnockoffNets, on the cifar10 scenario.
 
-The part `timed` needs an idle machine, and `pretrained` the extra [hub].
-Every result is cached under --out.
+The part `timed` needs an idle machine. Every result is cached under --out.
 """
 
 import json
@@ -171,12 +170,6 @@ class Benchmark:
         margin = AT_ONCE | {"strategy": "margin", "initial": 1000}
         self.run("selection", {"margin": margin})
 
-    def pretrained(self):
-        network = {"kind": "pretrained", "name": "timm/resnet18.a1_in1k", "size": 64}
-        self.run(
-            "pretrained", {"mexmi-plus": AT_ONCE | {"network": network, "effort": 0.3}}, seeds=[0]
-        )
-
     def confirm(self):
         attackers = {"random": {"step": 2000}, "mexmi": {"step": 1000}, "mexmi-plus": AT_ONCE}
         for name, seeds in (
@@ -234,7 +227,6 @@ PARTS = (
     "ceiling",
     "ingredients",
     "selection",
-    "pretrained",
     "confirm",
 )
 
