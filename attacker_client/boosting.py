@@ -4,11 +4,17 @@ import numpy as np
 import torch
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from shared.answers import Indices
-from shared.networks import Classifier
-from shared.pool import Pool
-from shared.recipes import Recipe
-from shared.training import Examples, shuffled_batches, to_device, train, weighted_cross_entropy
+from shared.datasets.pool import Pool
+from shared.learning.networks import Classifier
+from shared.learning.recipes import Recipe
+from shared.learning.training import (
+    Examples,
+    shuffled_batches,
+    to_device,
+    train,
+    weighted_cross_entropy,
+)
+from shared.protocols.answers import Indices
 
 BATCH = 32
 TEMPERATURE = 0.5

@@ -8,13 +8,13 @@ import numpy as np
 
 from attacker_client.connection import Connection
 from attacker_client.v2_metadata import ModelCard, takes_binary, v2_model_path
-from shared import tensors
-from shared.answers import Answers, Floats
-from shared.conventions import Wire
 from shared.errors import InputError
 from shared.modalities import Inputs
-from shared.scores import as_probabilities
-from shared.task import Task
+from shared.modalities.task import Task
+from shared.protocols import tensors
+from shared.protocols.answers import Answers, Floats
+from shared.protocols.io_spec import Wire
+from shared.protocols.scores import as_probabilities
 
 BATCH_ROWS = 256
 BATCH_BYTES = 2 << 20

@@ -15,13 +15,13 @@ from torch import nn
 from attacker_client.imputation import decimals_of, imputed
 from attacker_client.oracle import Answered
 from attacker_client.ranking import highest
-from shared.answers import Answers
 from shared.config import StrictModel
+from shared.datasets.pool import Pool
+from shared.learning.networks import Classifier, Network
+from shared.learning.recipes import FastRecipe, Recipe
+from shared.learning.training import Examples, fit, predict, train, weighted_cross_entropy
 from shared.modalities import Inputs
-from shared.networks import Classifier, Network
-from shared.pool import Pool
-from shared.recipes import FastRecipe, Recipe
-from shared.training import Examples, fit, predict, train, weighted_cross_entropy
+from shared.protocols.answers import Answers
 
 LABEL_SMOOTHING = 0.3
 SHARPENING = 1.4

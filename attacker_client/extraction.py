@@ -21,18 +21,18 @@ from attacker_client.scorers import Start
 from attacker_client.settings import AttackSettings
 from attacker_client.stopwatch import Stopwatch
 from attacker_client.strategies import Knowledge
-from shared import hardware
-from shared.answers import Answers, Indices
-from shared.checkpoints import borrow_early_layers, load_weights, save_bundle, save_weights
+from shared.datasets.pool import Pool
 from shared.errors import InputError
 from shared.files import sole_use, write_array
-from shared.networks import Classifier, default_network
-from shared.networks.ensemble import Ensemble
-from shared.pool import Pool
+from shared.learning import hardware
+from shared.learning.checkpoints import borrow_early_layers, load_weights, save_bundle, save_weights
+from shared.learning.networks import Classifier, default_network
+from shared.learning.networks.ensemble import Ensemble
+from shared.learning.training import Examples, fit
+from shared.modalities.task import Task
 from shared.progress import track
+from shared.protocols.answers import Answers, Indices
 from shared.randomness import stream
-from shared.task import Task
-from shared.training import Examples, fit
 
 BOOST_STEPS = 15
 """Boosting's unlabelled set is topped up to this many steps' worth of rows."""

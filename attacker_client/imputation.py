@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shared.answers import Answers, Floats
+from shared.protocols.answers import Answers, Floats
 
 MAX_DECIMALS = 7
 DECAY = 0.4

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import orjson
 
-from shared.answers import Answers
 from shared.errors import InputError
+from shared.protocols.answers import Answers
 
 JOURNAL_FILE = "journal.jsonl"
 

@@ -12,8 +12,8 @@ from attacker_client.journal import Journal
 from attacker_client.records import write_members
 from attacker_client.scorers.unsupervised import judge_by_threshold
 from attacker_client.survey import survey
+from shared.datasets.pool import Pool
 from shared.files import Record, sole_use
-from shared.pool import Pool
 from shared.randomness import stream
 
 NOISE_QUERIES = 1000

@@ -9,11 +9,11 @@ import numpy as np
 from attacker_client.connection import Stopped, TooLarge
 from attacker_client.dialects import Dialect
 from attacker_client.journal import Journal
-from shared.answers import Answers, Indices
+from shared.datasets.pool import Pool
 from shared.errors import InputError
 from shared.files import read_array, write_array
 from shared.modalities import Inputs
-from shared.pool import Pool
+from shared.protocols.answers import Answers, Indices
 
 Stop = Literal["quota_spent", "blocked"]
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shared.answers import Indices
 from shared.errors import MexmiError
+from shared.protocols.answers import Indices
 
 
 def highest(scores: NDArray[Any], count: int, rng: np.random.Generator) -> Indices:

@@ -15,10 +15,10 @@ from attacker_client.oracle import Stop
 from attacker_client.scorers import Verdicts
 from attacker_client.settings import AttackSettings
 from shared.config import StrictModel, differences
+from shared.datasets.pool import Pool
 from shared.errors import InputError
 from shared.files import Record, file_digest, replacing
-from shared.hardware import Hardware
-from shared.pool import Pool
+from shared.learning.hardware import Hardware
 
 COPY_FOLDER = "copy"
 MEMBERS_FILE = "members.csv"

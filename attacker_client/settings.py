@@ -9,9 +9,9 @@ from attacker_client.scorers import Scorer, Unsupervised
 from attacker_client.strategies import Entropy, Strategy
 from shared.config import StrictModel, parse
 from shared.errors import InputError
+from shared.learning.networks import Network
+from shared.learning.recipes import FastRecipe, Recipe
 from shared.modalities import MODALITIES, InputKind
-from shared.networks import Network
-from shared.recipes import FastRecipe, Recipe
 
 _BOTH_FILTERS = {"pre_filter": True, "post_filter": True}
 

@@ -11,12 +11,12 @@ from attacker_client.dialects import dialect_for
 from attacker_client.journal import Journal
 from attacker_client.oracle import Oracle, Queries
 from attacker_client.records import ENDINGS
-from shared.answers import Answers
+from shared.datasets.pool import Pool
 from shared.errors import MexmiError
 from shared.modalities import Inputs
-from shared.pool import Pool
+from shared.modalities.task import Task
 from shared.progress import track
-from shared.task import Task
+from shared.protocols.answers import Answers
 
 
 @contextmanager

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from attacker_client.connection import Connection, NotFound, TooLarge, is_modelarts
-from shared import tensors
-from shared.conventions import Wire
 from shared.errors import InputError
-from shared.slots import Slot
-from shared.task import MODEL_NAME, Task
+from shared.modalities.task import MODEL_NAME, Task
+from shared.protocols import tensors
+from shared.protocols.io_spec import Wire
+from shared.protocols.tensor_spec import Slot
 
 
 def v2_model_path(connection: Connection) -> str | None:

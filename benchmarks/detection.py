@@ -9,9 +9,9 @@ import numpy as np
 
 from benchmarks.runs import Lab, conclude
 from mexmi_lab.truth import Origin, Truth
-from shared.bundle import Bundle
+from shared.datasets.pool import Pool
 from shared.files import read_array
-from shared.pool import Pool
+from shared.models.bundle import Bundle
 from shared.randomness import stream
 from victim_service.detectors import Confidence, Prada
 from victim_service.detectors.calibration import calibrate_prada

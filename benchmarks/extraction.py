@@ -21,10 +21,10 @@ from mexmi_lab import api
 from mexmi_lab.launcher import Site
 from mexmi_lab.scenario import Defence
 from mexmi_lab.truth import Truth
-from shared.bundle import Bundle
-from shared.lessons import Lesson
-from shared.pool import Pool
-from shared.training import predict
+from shared.datasets.pool import Pool
+from shared.learning.training import predict
+from shared.learning.training_job import Lesson
+from shared.models.bundle import Bundle
 
 SEEDS = [0, 1, 2]
 PLUS = {"preset": "mexmi-plus", "keys": 20}  # As in cifar10-defences, whose cells it shares.

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from attacker_client.distillation import Distillation, Student
-from shared.networks import default_network
-from shared.recipes import FastRecipe
+from shared.learning.networks import default_network
+from shared.learning.recipes import FastRecipe
 
 
 class _Unimputed(Student):

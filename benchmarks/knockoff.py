@@ -10,8 +10,8 @@ from torch.nn import functional
 
 from attacker_client.connection import Connection
 from attacker_client.dialects import dialect_for
-from shared.hardware import fast_precision
-from shared.networks import default_network
+from shared.learning.hardware import fast_precision
+from shared.learning.networks import default_network
 
 
 class _Thief(nn.Module):

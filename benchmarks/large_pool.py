@@ -15,11 +15,11 @@ import numpy as np
 import psutil
 
 from attacker_client.records import round_weights
-from shared.checkpoints import save_bundle
+from shared.datasets.pool import PoolRecord
+from shared.learning.checkpoints import save_bundle
+from shared.learning.networks import NETWORKS
 from shared.modalities import ImageSpec
-from shared.networks import NETWORKS
-from shared.pool import PoolRecord
-from shared.task import Task
+from shared.modalities.task import Task
 from tests.support.processes import MEXMI, Server, environment
 
 TASK = Task(classes=tuple("0123456789"), inputs=ImageSpec(height=32, width=32, channels=3))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import httpx
 
-from shared import tensors
+from shared.protocols import tensors
 
 SCRIPT = Path(__file__).with_name("load.lua")
 

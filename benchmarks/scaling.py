@@ -24,13 +24,13 @@ from attacker_client.oracle import Answered
 from attacker_client.scorers import Scorer, Start
 from attacker_client.strategies import Knowledge, Strategy
 from benchmarks.runs import conclude
-from shared.checkpoints import save_bundle
 from shared.datasets import Reading, load_dataset
+from shared.datasets.pool import Pool
+from shared.learning.checkpoints import save_bundle
+from shared.learning.networks import default_network
+from shared.learning.recipes import FastRecipe
 from shared.modalities import ImageSpec, TableSpec, TextSpec
-from shared.networks import default_network
-from shared.pool import Pool
-from shared.recipes import FastRecipe
-from shared.task import Task
+from shared.modalities.task import Task
 from tests.support.processes import API_KEY, Server, mexmi
 from victim_service.detectors import Confidence, Prada
 from victim_service.detectors.prada import PERIOD

@@ -21,7 +21,7 @@ from benchmarks import load, peer_servers
 from benchmarks.plain_prada import PlainPrada
 from benchmarks.serving_setup import bare_rate, fill_ledger, trained_model
 from shared.datasets import load_dataset
-from shared.runtimes.base import MODEL_FILE
+from shared.models.runtimes.base import MODEL_FILE
 from tests.support.browser import console_page
 from tests.support.postgres import Postgres
 from tests.support.processes import ADMIN_KEY, API_KEY, Server

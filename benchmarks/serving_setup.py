@@ -7,14 +7,14 @@ from typing import ClassVar, Literal
 import numpy as np
 from torch import nn
 
-from shared.bundle import Bundle, BundleRecord
-from shared.checkpoints import save_bundle
-from shared.networks.base import Architecture, Classifier
-from shared.networks.layers import Pixels, conv_unit
-from shared.onnx_session import open_session
-from shared.recipes import FastRecipe
-from shared.runtimes.base import CHUNK_ROWS, MODEL_FILE
-from shared.training import Examples, fit
+from shared.learning.checkpoints import save_bundle
+from shared.learning.networks.base import Architecture, Classifier
+from shared.learning.networks.layers import Pixels, conv_unit
+from shared.learning.recipes import FastRecipe
+from shared.learning.training import Examples, fit
+from shared.models.bundle import Bundle, BundleRecord
+from shared.models.onnx_session import open_session
+from shared.models.runtimes.base import CHUNK_ROWS, MODEL_FILE
 from victim_service.detectors.calibration import calibrate
 from victim_service.ledger.accounts import Accounts, NewKey
 from victim_service.ledger.charging import Charger, Entry

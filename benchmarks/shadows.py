@@ -20,12 +20,12 @@ from attacker_client.settings import AttackSettings
 from mexmi_lab.donors import donor_for
 from mexmi_lab.tables import print_table
 from mexmi_lab.truth import Origin, Truth
-from shared.answers import Answers
-from shared.bundle import Bundle
-from shared.networks import default_network
-from shared.pool import Pool
+from shared.datasets.pool import Pool
+from shared.learning.networks import default_network
+from shared.learning.recipes import FastRecipe
+from shared.models.bundle import Bundle
+from shared.protocols.answers import Answers
 from shared.randomness import stream
-from shared.recipes import FastRecipe
 from victim_service.policy import AnswerPolicy
 
 ROWS = 1000

@@ -20,10 +20,10 @@ from mexmi_lab.scenario import ONLY_DEFENCE, ONLY_VICTIM, Scenario, load_scenari
 from mexmi_lab.study.record import Study, StudyResults
 from mexmi_lab.study.running import run_study
 from mexmi_lab.truth import TruthRecord
-from shared.bundle import WEIGHTS_FILE
 from shared.config import parse
+from shared.datasets.pool import Pool
 from shared.errors import InputError
-from shared.pool import Pool
+from shared.models.bundle import WEIGHTS_FILE
 from victim_service.ledger.database import Database
 from victim_service.settings import LastServed
 

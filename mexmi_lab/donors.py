@@ -5,13 +5,13 @@ from pathlib import Path
 from attacker_client.settings import AttackSettings
 from mexmi_lab.preparation import TRUTH
 from mexmi_lab.truth import TruthRecord
-from shared.checkpoints import save_weights
 from shared.datasets import read_rows, to_dataset
 from shared.files import content_key
-from shared.networks import default_network
+from shared.learning.checkpoints import save_weights
+from shared.learning.networks import default_network
+from shared.learning.recipes import FastRecipe
+from shared.learning.training import Examples, fit
 from shared.randomness import stream
-from shared.recipes import FastRecipe
-from shared.training import Examples, fit
 
 MAX_ROWS = 30_000
 RECIPE = FastRecipe(epochs=5, batch_size=128)

@@ -12,12 +12,12 @@ from attacker_client.survey import survey
 from attacker_client.v2_metadata import ModelCard, v2_model_path
 from mexmi_lab import preflight
 from mexmi_lab.environment import secret_from
-from shared.answers import Indices
+from shared.datasets.pool import Pool
 from shared.errors import InputError
 from shared.files import content_key
 from shared.modalities import Inputs
-from shared.pool import Pool
-from shared.task import Task
+from shared.modalities.task import Task
+from shared.protocols.answers import Indices
 
 
 def api_key() -> str | None:

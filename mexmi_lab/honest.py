@@ -14,11 +14,11 @@ from attacker_client.dialects import dialect_for
 from mexmi_lab.intervals import Interval, Z, mean_of, proportion
 from mexmi_lab.results import HonestCost
 from mexmi_lab.truth import Truth
-from shared.answers import Answers, Floats, Indices
-from shared.bundle import Bundle
 from shared.modalities import Inputs
+from shared.modalities.task import Task
+from shared.models.bundle import Bundle
+from shared.protocols.answers import Answers, Floats, Indices
 from shared.randomness import stream
-from shared.task import Task
 from victim_service.detectors import Evidence
 
 BATCH = 50

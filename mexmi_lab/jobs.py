@@ -14,7 +14,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from shared.errors import MexmiError
-from shared.hardware import device
+from shared.learning.hardware import device
 from shared.progress import track
 
 MAX_DEFAULT_JOBS = 8

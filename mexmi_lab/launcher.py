@@ -10,7 +10,7 @@ from pathlib import Path
 
 from mexmi_lab.scenario import Defence
 from shared.errors import MexmiError
-from shared.task import MODEL_NAME
+from shared.modalities.task import MODEL_NAME
 from victim_service.ledger.accounts import Accounts, NewKey, new_secret
 from victim_service.ledger.database import Database
 from victim_service.server import preflight

@@ -6,15 +6,15 @@ from pathlib import Path
 import numpy as np
 
 from mexmi_lab.setup import OWN_TRAIN_SPLIT, Data, Setup
-from shared.bundle import BundleRecord
 from shared.datasets import Dataset, load_foreign, read_rows, source_digest, to_dataset
 from shared.datasets.base import fold
 from shared.datasets.cells import label_text
 from shared.errors import InputError
 from shared.files import content_key
 from shared.modalities import Inputs
+from shared.modalities.task import Task
+from shared.models.bundle import BundleRecord
 from shared.randomness import stream
-from shared.task import Task
 
 
 def data_digest(setup: Setup, folder: Path | None) -> str:

@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import optimize, stats
 
-from shared.answers import Indices
-from shared.bundle import Bundle
 from shared.errors import InputError
 from shared.modalities import Inputs
+from shared.models.bundle import Bundle
+from shared.models.runtimes import Imported
+from shared.models.runtimes.imported import Pixels
+from shared.protocols.answers import Indices
 from shared.randomness import stream
-from shared.runtimes import Imported
-from shared.runtimes.imported import Pixels
 
 ROWS = 200
 _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}

@@ -9,18 +9,18 @@ from mexmi_lab import endpoint, loading, preflight
 from mexmi_lab.setup import Setup
 from mexmi_lab.splitting import Parts, split
 from mexmi_lab.truth import Origin, Truth, TruthRecord
-from shared import hardware
-from shared.answers import Indices
-from shared.bundle import Bundle, BundleRecord, model_files
 from shared.config import differences
 from shared.datasets import Dataset
+from shared.datasets.pool import Pool, PoolRecord
 from shared.errors import InputError
 from shared.files import content_key, sole_use, write_bytes
-from shared.lessons import Lesson
+from shared.learning import hardware
+from shared.learning.training_job import Lesson
 from shared.modalities import Inputs
-from shared.pool import Pool, PoolRecord
+from shared.modalities.task import Task
+from shared.models.bundle import Bundle, BundleRecord, model_files
+from shared.protocols.answers import Indices
 from shared.randomness import stream
-from shared.task import Task
 from victim_service.detectors.calibration import calibrate
 
 VICTIM, POOL, TRUTH = "victim", "pool", "truth"

@@ -18,17 +18,17 @@ from mexmi_lab.preparation import POOL, TRUTH, VICTIM
 from mexmi_lab.results import DirectResult, FirstAlarm, Membership, Mix, Point, RunResult
 from mexmi_lab.setup import PoolMix
 from mexmi_lab.truth import Origin, Truth
-from shared.answers import Indices
-from shared.bundle import Bundle
-from shared.checkpoints import load_bundled, load_weights
+from shared.datasets.pool import Pool
 from shared.errors import InputError
 from shared.files import read_array
-from shared.gradients import step_away
-from shared.networks.pretrained import Pretrained
-from shared.pool import Pool
+from shared.learning.checkpoints import load_bundled, load_weights
+from shared.learning.gradients import step_away
+from shared.learning.networks.pretrained import Pretrained
+from shared.learning.training import predict
+from shared.models.bundle import Bundle
 from shared.progress import track
+from shared.protocols.answers import Indices
 from shared.randomness import stream
-from shared.training import predict
 from victim_service.ledger.database import Database
 from victim_service.ledger.served import model_of
 

@@ -9,7 +9,7 @@ from mexmi_lab.membership_metrics import Separation
 from mexmi_lab.truth import TruthRecord
 from shared.config import StrictModel
 from shared.files import Record
-from shared.hardware import Hardware
+from shared.learning.hardware import Hardware
 from victim_service.detectors import Evidence
 
 SKIPPED = "It was skipped."

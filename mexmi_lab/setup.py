@@ -7,12 +7,12 @@ from typing import Self
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from shared.config import StrictModel, is_unset
-from shared.conventions import Wire
 from shared.datasets import BUNDLED, Reading
-from shared.lessons import Learner
+from shared.learning.networks import default_network
+from shared.learning.recipes import FastRecipe, Recipe
+from shared.learning.training_job import Learner
 from shared.modalities import Modality
-from shared.networks import default_network
-from shared.recipes import FastRecipe, Recipe
+from shared.protocols.io_spec import Wire
 
 OWN_TRAIN_SPLIT = "train"
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from mexmi_lab.setup import Setup
-from shared.answers import Indices
 from shared.datasets import Dataset
 from shared.errors import InputError
+from shared.protocols.answers import Indices
 from shared.randomness import stream
 
 

@@ -11,13 +11,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from mexmi_lab import loading
 from mexmi_lab.setup import OWN_TRAIN_SPLIT, Data
-from shared.bundle import BundleRecord
 from shared.config import parse
-from shared.conventions import Wire
 from shared.datasets import UNLABELLED, Rows, as_source, is_named, read_rows
 from shared.errors import InputError
 from shared.files import write_bytes
 from shared.modalities import InputKind
+from shared.models.bundle import BundleRecord
+from shared.protocols.io_spec import Wire
 
 MIN_ROWS = 100
 

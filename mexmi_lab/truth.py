@@ -9,12 +9,12 @@ import numpy as np
 
 from attacker_client.connection import without_query
 from mexmi_lab.setup import PoolMix, Setup
-from shared.answers import Indices
+from shared.datasets.pool import Pool
 from shared.files import Record, read_array, write_array
-from shared.hardware import Hardware
+from shared.learning.hardware import Hardware
 from shared.modalities import Inputs
-from shared.pool import Pool
-from shared.task import Task
+from shared.modalities.task import Task
+from shared.protocols.answers import Indices
 
 
 class Origin(IntEnum):

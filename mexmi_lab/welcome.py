@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import orjson
 
-from shared.bundle import BundleRecord
 from shared.config import parse
 from shared.errors import InputError
 from shared.files import read_array
-from shared.task import MODEL_NAME
+from shared.modalities.task import MODEL_NAME
+from shared.models.bundle import BundleRecord
 from victim_service.detectors.calibration import HONEST_FILE
 from victim_service.ledger.accounts import Accounts, NewKey, Terms, new_secret
 from victim_service.ledger.database import Database

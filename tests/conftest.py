@@ -4,8 +4,8 @@ from hypothesis import settings
 
 from mexmi_lab import prepare
 from mexmi_lab.truth import Truth
-from shared.bundle import Bundle
-from shared.pool import Pool
+from shared.datasets.pool import Pool
+from shared.models.bundle import Bundle
 from tests.support.postgres import Postgres
 from tests.support.processes import Server
 from tests.support.scenarios import TINY

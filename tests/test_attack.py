@@ -12,13 +12,13 @@ from attacker_client.extraction import Given, copy_after
 from attacker_client.journal import Journal
 from attacker_client.scorers.unsupervised import judge_by_threshold
 from attacker_client.settings import AttackSettings
-from shared.answers import Answers
-from shared.bundle import Bundle
-from shared.checkpoints import load_weights
+from shared.datasets.pool import Pool
 from shared.errors import InputError
 from shared.files import read_array
-from shared.pool import Pool
-from shared.training import predict
+from shared.learning.checkpoints import load_weights
+from shared.learning.training import predict
+from shared.models.bundle import Bundle
+from shared.protocols.answers import Answers
 from tests.support.attacks import run
 from tests.support.processes import MEXMI, Server, environment, wait_until
 from tests.support.scenarios import QUICK_ATTACK_TOML

@@ -13,12 +13,12 @@ from attacker_client.audit.targets import Heard
 from mexmi_lab import InputError, attack, audit, evaluate, prepare
 from mexmi_lab.auditing.record import Audit
 from mexmi_lab.truth import Truth
-from shared.answers import Answers
-from shared.bundle import Bundle
-from shared.classical import Knn, LogisticRegression, RandomForest, Svm, save_classical
 from shared.datasets import Reading, load_dataset
+from shared.learning.classical import Knn, LogisticRegression, RandomForest, Svm, save_classical
 from shared.modalities import TextSpec
-from shared.task import Task
+from shared.modalities.task import Task
+from shared.models.bundle import Bundle
+from shared.protocols.answers import Answers
 from tests.support.processes import API_KEY, Server, mexmi, outputs_of
 
 SCENARIO = """

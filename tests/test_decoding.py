@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from PIL import Image
 
-from shared import tensors
 from shared.errors import InputError, LimitError
 from shared.modalities import ImageSpec
-from shared.task import Task
+from shared.modalities.task import Task
+from shared.protocols import tensors
 from victim_service.policy import AnswerPolicy
 from victim_service.protocols.modelarts import ModelArts
 from victim_service.protocols.v2 import V2

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from attacker_client.distillation import looks_perturbed
 from attacker_client.imputation import decimals_of, imputed
-from shared.answers import Answers
-from shared.bundle import Bundle
+from shared.models.bundle import Bundle
+from shared.protocols.answers import Answers
 from tests.support.attacks import run
 from tests.support.processes import API_KEY, Server
 from victim_service.policy import AnswerPolicy

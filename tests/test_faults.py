@@ -14,8 +14,8 @@ import onnx.parser
 import psutil
 import pytest
 
-from shared import tensors
 from shared.files import file_digest
+from shared.protocols import tensors
 from tests.support.processes import API_KEY, Server, is_ready, outputs_of, wait_until
 from victim_service.ledger.database import Database
 from victim_service.ledger.history import History

@@ -15,8 +15,8 @@ from PIL import Image
 from sklearn.datasets import load_sample_images
 
 from mexmi_lab.results import Results
-from shared.bundle import Bundle
-from shared.pool import Pool
+from shared.datasets.pool import Pool
+from shared.models.bundle import Bundle
 from tests.support import processes
 from tests.support.processes import API_KEY, Server, environment, mexmi
 

@@ -18,16 +18,16 @@ from attacker_client.scorers.shadow import Shadow
 from attacker_client.strategies import Knowledge, Strategy
 from attacker_client.strategies.deepfool import OVERSHOOT, boundary_distances
 from mexmi_lab.truth import Origin
-from shared.answers import Answers
-from shared.bundle import Bundle
-from shared.checkpoints import borrow_early_layers, load_bundled, load_weights, save_bundle
+from shared.datasets.pool import Pool
 from shared.errors import InputError
+from shared.learning.checkpoints import borrow_early_layers, load_bundled, load_weights, save_bundle
+from shared.learning.networks import NETWORKS
+from shared.learning.recipes import FastRecipe, PaperRecipe
+from shared.learning.training import Examples, fit, predict
 from shared.modalities import ImageSpec, TextSpec
-from shared.networks import NETWORKS
-from shared.pool import Pool
-from shared.recipes import FastRecipe, PaperRecipe
-from shared.task import Task
-from shared.training import Examples, fit, predict
+from shared.modalities.task import Task
+from shared.models.bundle import Bundle
+from shared.protocols.answers import Answers
 from tests.support.attacks import run
 from tests.support.processes import wait_until
 

@@ -10,10 +10,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from mexmi_lab import evaluate, load_scenario
-from shared import tensors
 from shared.datasets import load_dataset
+from shared.datasets.pool import Pool
 from shared.errors import InputError
-from shared.pool import Pool
+from shared.protocols import tensors
 from tests.support.browser import console_page
 from tests.support.processes import (
     API_KEY,

@@ -12,11 +12,11 @@ from attacker_client.dialects import dialect_for
 from attacker_client.journal import Journal
 from attacker_client.oracle import Oracle, Queries
 from benchmarks.peer_servers import mlserver, programs_of
-from shared.bundle import Bundle
+from shared.datasets.pool import Pool
 from shared.errors import InputError
 from shared.modalities import TableSpec
-from shared.pool import Pool
-from shared.task import Task
+from shared.modalities.task import Task
+from shared.models.bundle import Bundle
 from tests.support.attacks import run
 from tests.support.fake_api import fake_api
 from tests.support.processes import API_KEY, Server

@@ -10,9 +10,9 @@ from attacker_client.dialects import dialect_for
 from attacker_client.journal import Journal
 from attacker_client.survey import survey
 from mexmi_lab import InputError, evaluate, load_scenario
-from shared import tensors
 from shared.modalities import ImageSpec, TableSpec, TextSpec
-from shared.task import Task
+from shared.modalities.task import Task
+from shared.protocols import tensors
 from tests.support.fake_api import fake_api
 from tests.support.processes import mexmi
 from tests.support.scenarios import QUICK_ATTACK

@@ -22,8 +22,8 @@ from torch import nn
 from mexmi_lab import InputError, evaluate, import_model, init, load_scenario
 from mexmi_lab.preflight import check_labels
 from mexmi_lab.results import Results
-from shared.bundle import Bundle
-from shared.checkpoints import export_onnx, load_weights
+from shared.learning.checkpoints import export_onnx, load_weights
+from shared.models.bundle import Bundle
 from tests.support.processes import API_KEY, Server, assert_one_sentence, environment, mexmi
 from tests.support.scenarios import QUICK_ATTACK
 

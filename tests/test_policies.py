@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import linprog
 
-from shared.answers import Answers
+from shared.protocols.answers import Answers
 from tests.support.processes import Server, outputs_of
 from victim_service.policy import AnswerPolicy
 from victim_service.policy.model_guard import ModelGuard

@@ -13,10 +13,10 @@ from mexmi_lab.setup import Setup
 from mexmi_lab.splitting import split
 from mexmi_lab.truth import Origin
 from shared.datasets import Dataset
+from shared.datasets.pool import Pool
 from shared.errors import InputError
 from shared.modalities import ImageSpec
-from shared.pool import Pool
-from shared.task import Task
+from shared.modalities.task import Task
 from tests.support.scenarios import TINY
 
 

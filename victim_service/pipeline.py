@@ -11,9 +11,9 @@ from queue import Empty, SimpleQueue
 
 import numpy as np
 
-from shared.answers import Answers, Floats
-from shared.bundle import Bundle
 from shared.modalities import Inputs
+from shared.models.bundle import Bundle
+from shared.protocols.answers import Answers, Floats
 from victim_service import cores
 from victim_service.ledger.charging import Charger, Entry, Outcome
 from victim_service.ledger.database import LedgerError

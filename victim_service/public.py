@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import BaseModel
 
-from shared.task import MODEL_NAME
+from shared.modalities.task import MODEL_NAME
 from victim_service.admin import require_admin
 from victim_service.metrics import Metrics
 from victim_service.openapi import NEEDS_KEY

@@ -9,8 +9,8 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.supervisors import Multiprocess
 
-from shared.bundle import Bundle
 from shared.errors import InputError, MexmiError
+from shared.models.bundle import Bundle
 from victim_service import cores
 from victim_service.app import create_app
 from victim_service.http import BoundedHead

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 
-from shared.answers import Answers
-from shared.bundle import Bundle
 from shared.errors import LimitError
 from shared.modalities import Inputs
+from shared.models.bundle import Bundle
+from shared.protocols.answers import Answers
 from victim_service.ledger.accounts import Accounts, digest_of
 from victim_service.ledger.charging import Charger, DetectorsBehind
 from victim_service.ledger.database import Database, LedgerError

@@ -18,7 +18,7 @@ from attacker_client.imputation import decimals_of, imputed
 from attacker_client.ml_leaks import TOLERANCE
 from attacker_client.scorers.shadow import top_three
 from attacker_client.scorers.unsupervised import judge_by_threshold
-from shared.answers import Answers, Floats
+from shared.protocols.answers import Answers, Floats
 
 Scores = NDArray[Any]
 

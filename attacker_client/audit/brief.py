@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from shared.answers import Indices
 from shared.files import content_key
 from shared.modalities import Inputs
+from shared.modalities.task import Task
+from shared.protocols.answers import Indices
 from shared.randomness import stream
-from shared.task import Task
 
 
 @dataclass(frozen=True)

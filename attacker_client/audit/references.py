@@ -10,12 +10,12 @@ import torch
 from numpy.typing import NDArray
 
 from attacker_client.audit.brief import Brief
-from shared.answers import Floats
-from shared.bundle import Bundle
 from shared.files import content_key, read_array, write_array
-from shared.lessons import Learner, Lesson
+from shared.learning.recipes import Recipe
+from shared.learning.training_job import Learner, Lesson
+from shared.models.bundle import Bundle
+from shared.protocols.answers import Floats
 from shared.randomness import stream
-from shared.recipes import Recipe
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ from attacker_client.connection import Connection
 from attacker_client.journal import Journal
 from attacker_client.records import ServiceMark
 from attacker_client.survey import survey
-from shared.answers import Answers
 from shared.errors import InputError
 from shared.files import Record, sole_use
 from shared.modalities import Inputs
+from shared.protocols.answers import Answers
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from attacker_client.oracle import Answered
 from attacker_client.ranking import highest
 from attacker_client.strategies import Knowledge
-from shared.answers import Answers, Floats, Indices
 from shared.config import StrictModel
-from shared.networks import Network
-from shared.pool import Pool
-from shared.recipes import Recipe
+from shared.datasets.pool import Pool
+from shared.learning.networks import Network
+from shared.learning.recipes import Recipe
+from shared.protocols.answers import Answers, Floats, Indices
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from sklearn.linear_model import LogisticRegression
 
 from attacker_client.scorers.base import BaseScorer, Judge, Start, Verdicts
 from attacker_client.strategies import Knowledge
-from shared.answers import Answers, Floats, Indices
-from shared.checkpoints import borrow_early_layers
+from shared.learning.checkpoints import borrow_early_layers
+from shared.learning.training import Examples, fit, predict
+from shared.protocols.answers import Answers, Floats, Indices
 from shared.randomness import stream
-from shared.training import Examples, fit, predict
 
 MAX_ROWS = 2000
 VICTIM_THRESHOLD = 0.65

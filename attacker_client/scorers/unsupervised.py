@@ -7,9 +7,9 @@ from pydantic import Field, PositiveInt
 
 from attacker_client.scorers.base import BaseScorer, Judge, Start, Verdicts
 from attacker_client.strategies import Knowledge
-from shared.answers import Answers, Floats, Indices
+from shared.learning.training import predict
+from shared.protocols.answers import Answers, Floats, Indices
 from shared.randomness import stream
-from shared.training import predict
 
 FREE_NOISE_INPUTS = 1000
 SHORTLIST_STEPS = 5

@@ -8,11 +8,11 @@ from typing import ClassVar
 import numpy as np
 
 from attacker_client.oracle import Answered, Queries
-from shared.answers import Floats, Indices
 from shared.config import StrictModel
-from shared.networks import Classifier
-from shared.pool import Pool
-from shared.training import predict
+from shared.datasets.pool import Pool
+from shared.learning.networks import Classifier
+from shared.learning.training import predict
+from shared.protocols.answers import Floats, Indices
 
 
 @dataclass(frozen=True)

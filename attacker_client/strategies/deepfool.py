@@ -9,8 +9,8 @@ from torch import nn
 
 from attacker_client.ranking import highest
 from attacker_client.strategies.base import Knowledge, Selector
-from shared.answers import Indices
-from shared.training import to_device
+from shared.learning.training import to_device
+from shared.protocols.answers import Indices
 
 MAX_STEPS = 50
 OVERSHOOT = 1.02

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.metrics import pairwise_distances_argmin_min
 
 from attacker_client.strategies.base import Knowledge, Selector
-from shared.answers import Indices
+from shared.protocols.answers import Indices
 
 
 class KCenter(Selector):

@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 
 from attacker_client.strategies.base import Knowledge, Selector
-from shared.answers import Indices
+from shared.protocols.answers import Indices
 
 
 class Random(Selector):

@@ -10,8 +10,8 @@ from pydantic import Field
 
 from attacker_client.oracle import Queries
 from attacker_client.strategies.base import BaseStrategy, Knowledge
-from shared.answers import Indices
-from shared.gradients import step_away
+from shared.learning.gradients import step_away
+from shared.protocols.answers import Indices
 
 
 class _Nudging(BaseStrategy):

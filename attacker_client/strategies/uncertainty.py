@@ -7,7 +7,7 @@ from scipy.special import entr
 
 from attacker_client.ranking import highest
 from attacker_client.strategies.base import Knowledge, Selector
-from shared.answers import Indices
+from shared.protocols.answers import Indices
 
 
 class Entropy(Selector):

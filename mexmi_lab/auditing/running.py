@@ -26,11 +26,11 @@ from mexmi_lab.launcher import Site
 from mexmi_lab.preparation import MODELS, TRUTH, VICTIM
 from mexmi_lab.scenario import Defence
 from mexmi_lab.truth import Truth, TruthRecord
-from shared.answers import Answers
-from shared.bundle import Bundle, BundleRecord
+from shared.datasets.pool import Pool
 from shared.errors import InputError
 from shared.files import content_key, replacing
-from shared.pool import Pool
+from shared.models.bundle import Bundle, BundleRecord
+from shared.protocols.answers import Answers
 
 ANSWERS = "answers"
 _OUTPUTS = "cache/references"

@@ -8,12 +8,12 @@ from pathlib import Path
 from mexmi_lab import preflight
 from mexmi_lab.importing.from_onnx import from_onnx
 from mexmi_lab.importing.statement import Statement
-from shared.bundle import Bundle, BundleRecord
 from shared.config import parse
 from shared.datasets import Rows, as_source, read_rows, to_dataset
 from shared.datasets.labels import read_labels
 from shared.errors import InputError
-from shared.hardware import describe
+from shared.learning.hardware import describe
+from shared.models.bundle import Bundle, BundleRecord
 from shared.randomness import stream
 
 _PICKLES = {".pkl", ".pickle", ".joblib", ".pt", ".pth", ".ckpt", ".bin", ".sav", ".h5", ".keras"}

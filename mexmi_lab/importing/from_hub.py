@@ -6,15 +6,15 @@ from pathlib import Path
 import torch
 
 from mexmi_lab.importing.statement import Statement
-from shared import published
-from shared.bundle import BundleRecord
-from shared.checkpoints import export_onnx
 from shared.config import parse
 from shared.errors import InputError
 from shared.files import file_digest
+from shared.learning import pretrained as published
+from shared.learning.checkpoints import export_onnx
 from shared.modalities import ImageSpec, TextSpec
-from shared.runtimes.imported import TOKENIZER_FILE, Imported, Pixels, Tokens
-from shared.task import Task
+from shared.modalities.task import Task
+from shared.models.bundle import BundleRecord
+from shared.models.runtimes.imported import TOKENIZER_FILE, Imported, Pixels, Tokens
 
 
 def from_hub(name: str, folder: Path, stated: Statement) -> BundleRecord:

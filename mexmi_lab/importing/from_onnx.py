@@ -8,16 +8,16 @@ from google.protobuf.message import DecodeError
 
 from mexmi_lab.importing.onnx_tables import match_table
 from mexmi_lab.importing.statement import Statement
-from shared.bundle import BundleRecord
 from shared.config import parse
 from shared.datasets import Rows
 from shared.errors import InputError
 from shared.files import write_bytes
 from shared.modalities import ImageSpec, InputSpec
-from shared.onnx_session import open_session
-from shared.runtimes import Imported
-from shared.slots import Slot
-from shared.task import Task
+from shared.modalities.task import Task
+from shared.models.bundle import BundleRecord
+from shared.models.onnx_session import open_session
+from shared.models.runtimes import Imported
+from shared.protocols.tensor_spec import Slot
 
 _PASSING_ON = {"Identity", "Cast", "Reshape", "Squeeze", "Flatten"}
 _GIVING_PROBABILITIES = {"Softmax", "Sigmoid", "ZipMap", "Normalizer", "TreeEnsembleClassifier"}

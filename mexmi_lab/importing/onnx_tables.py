@@ -9,7 +9,7 @@ from shared.datasets.base import fold
 from shared.errors import InputError
 from shared.modalities import InputSpec
 from shared.modalities.table import CategoryColumn
-from shared.slots import Slot
+from shared.protocols.tensor_spec import Slot
 
 
 def match_table(

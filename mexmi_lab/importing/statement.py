@@ -1,8 +1,8 @@
 """What a model's owner says about it, where its file does not."""
 
-from shared.conventions import Convention
 from shared.datasets import Reading
 from shared.errors import InputError
+from shared.protocols.io_spec import Convention
 
 
 class Statement(Convention):

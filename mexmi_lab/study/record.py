@@ -5,9 +5,9 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
 from mexmi_lab.intervals import Interval
-from shared.classical import AnyClassical
 from shared.config import StrictModel, expand_kind
 from shared.files import Record
+from shared.learning.classical import AnyClassical
 from victim_service.policy import AnswerPolicy
 
 

@@ -19,14 +19,14 @@ from mexmi_lab.intervals import Interval, over_seeds
 from mexmi_lab.jobs import Share, run_or_raise
 from mexmi_lab.membership_metrics import Separation, separation
 from mexmi_lab.study.record import Outcome, Setting, Study, StudyResults
-from shared.answers import Indices
-from shared.classical import Classical, Svm
 from shared.datasets import Dataset, Reading, hub, load_dataset
 from shared.errors import InputError, MexmiError
 from shared.files import content_key, sole_use, write_bytes
+from shared.learning.classical import Classical, Svm
+from shared.models.runtimes import Predict
+from shared.models.runtimes.classical import predictor
+from shared.protocols.answers import Indices
 from shared.randomness import stream
-from shared.runtimes import Predict
-from shared.runtimes.classical import predictor
 
 TRAINING_SHARE = 0.75
 MIN_ROWS = 20

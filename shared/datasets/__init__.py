@@ -12,7 +12,7 @@ from shared.datasets.labels import read_labels
 from shared.errors import InputError
 from shared.files import content_key, file_digest
 from shared.modalities import ImageSpec, Inputs, InputSpec, TableSpec, TextSpec
-from shared.task import Task
+from shared.modalities.task import Task
 
 __all__ = [
     "BUNDLED",

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shared.answers import Indices
 from shared.config import StrictModel
 from shared.errors import InputError
 from shared.modalities import InputKind, Inputs
-from shared.task import Task
+from shared.modalities.task import Task
+from shared.protocols.answers import Indices
 
 
 class Reading(StrictModel):

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import orjson
 
-from shared.answers import Indices
 from shared.datasets.base import Reading, Rows, fold
 from shared.datasets.cells import MISSING, label_text
 from shared.errors import InputError
+from shared.protocols.answers import Indices
 
 
 def read_labels(

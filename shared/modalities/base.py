@@ -9,10 +9,10 @@ import xxhash
 from numpy.typing import NDArray
 
 from shared.config import StrictModel
-from shared.conventions import Convention
 from shared.errors import InputError
-from shared.slots import Slot, only_slot
-from shared.tensors import Tensors
+from shared.protocols.io_spec import Convention
+from shared.protocols.tensor_spec import Slot, only_slot
+from shared.protocols.tensors import Tensors
 
 if TYPE_CHECKING:
     import torch

@@ -11,7 +11,6 @@ from PIL import Image
 from pydantic import Field
 
 from shared.config import is_unset
-from shared.conventions import Convention
 from shared.errors import InputError
 from shared.modalities.base import (
     MAX_FEATURES,
@@ -24,8 +23,9 @@ from shared.modalities.base import (
     only_tensor,
 )
 from shared.modalities.image_files import read_image
-from shared.slots import Slot, only_slot
-from shared.tensors import Tensors
+from shared.protocols.io_spec import Convention
+from shared.protocols.tensor_spec import Slot, only_slot
+from shared.protocols.tensors import Tensors
 
 if TYPE_CHECKING:
     import torch
@@ -129,7 +129,7 @@ class ImageSpec(Modality):
     def augment(
         self, encoded: "torch.Tensor", strength: Augmentation, rng: np.random.Generator
     ) -> "torch.Tensor":
-        from shared.modalities.image_augmentation import distort, shift
+        from shared.learning.augmentation import distort, shift
 
         if strength == "none":
             return encoded

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from pydantic import Field, PositiveFloat, model_validator
 
 from shared.config import StrictModel
-from shared.conventions import Convention
 from shared.errors import InputError
 from shared.modalities.base import MAX_FEATURES, Augmentation, Features, Inputs, Modality, blank_out
-from shared.slots import Slot, as_numbers
-from shared.tensors import Tensors
+from shared.protocols.io_spec import Convention
+from shared.protocols.tensor_spec import Slot, as_numbers
+from shared.protocols.tensors import Tensors
 
 if TYPE_CHECKING:
     import torch

@@ -12,7 +12,7 @@ from pydantic import Field
 
 from shared.errors import InputError, LimitError
 from shared.modalities.base import Augmentation, Features, Inputs, Modality, blank_out, only_tensor
-from shared.tensors import Tensors
+from shared.protocols.tensors import Tensors
 
 if TYPE_CHECKING:
     import torch

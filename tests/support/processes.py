@@ -12,7 +12,7 @@ from pathlib import Path
 import httpx
 import psutil
 
-from shared import tensors
+from shared.protocols import tensors
 
 MEXMI = str(Path(sys.executable).with_name("mexmi"))
 API_KEY = "test-api-key"

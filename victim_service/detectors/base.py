@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, Self
 
-from shared.answers import Floats
 from shared.config import StrictModel
 from shared.modalities import Features
+from shared.protocols.answers import Floats
 
 FALSE_ALARM_RATE = 0.0025
 TRACE_POINTS = 400

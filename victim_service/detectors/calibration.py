@@ -1,10 +1,10 @@
 """Set detectors' thresholds from a sample of honest inputs, kept in the victim's folder."""
 
-from shared.answers import Floats
-from shared.bundle import Bundle
 from shared.files import write_array
 from shared.modalities import Features, Inputs
+from shared.models.bundle import Bundle
 from shared.progress import track
+from shared.protocols.answers import Floats
 from shared.randomness import stream
 from victim_service.detectors.confidence import ConfidenceCalibration
 from victim_service.detectors.prada import CALIBRATION_STREAMS, Prada, PradaCalibration

@@ -19,11 +19,11 @@ from numpy.typing import NDArray
 from pydantic import Field
 from scipy import stats
 
-from shared.answers import Floats
-from shared.bundle import BundleRecord
 from shared.errors import InputError, MexmiError
 from shared.files import Record
 from shared.modalities import Features
+from shared.models.bundle import BundleRecord
+from shared.protocols.answers import Floats
 from victim_service.detectors.base import (
     FALSE_ALARM_RATE,
     Alarm,

@@ -9,7 +9,7 @@ import onnx.parser
 from numpy.typing import NDArray
 
 from shared.modalities import Features
-from shared.onnx_session import open_session
+from shared.models.onnx_session import open_session
 
 
 @cache

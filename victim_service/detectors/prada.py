@@ -18,10 +18,10 @@ from numpy.typing import NDArray
 from pydantic import Field
 from scipy import stats
 
-from shared.answers import Floats, Indices
 from shared.errors import MexmiError
 from shared.files import Record
 from shared.modalities import Features
+from shared.protocols.answers import Floats, Indices
 from victim_service.detectors.base import (
     FALSE_ALARM_RATE,
     Alarm,

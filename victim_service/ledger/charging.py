@@ -12,7 +12,7 @@ import xxhash
 from sqlalchemy import bindparam, insert, select, update
 from sqlalchemy.engine.interfaces import DBAPICursor
 
-from shared.answers import Answers, Floats
+from shared.protocols.answers import Answers, Floats
 from victim_service.ledger.accounts import Status
 from victim_service.ledger.database import Database
 from victim_service.ledger.history import unpack_answers

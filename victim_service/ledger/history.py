@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from sqlalchemy import Row, bindparam, select
 
-from shared.answers import Answers, Floats
 from shared.errors import InputError
 from shared.modalities import Inputs
+from shared.protocols.answers import Answers, Floats
 from victim_service.ledger.database import Database
 from victim_service.ledger.schema import requests
 from victim_service.ledger.served import model_of

@@ -1,7 +1,7 @@
 """Which model a ledger belongs to."""
 
-from shared.bundle import BundleRecord
 from shared.errors import InputError
+from shared.models.bundle import BundleRecord
 from victim_service.ledger.database import Database
 
 _MODEL_FACT = "model"

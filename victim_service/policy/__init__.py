@@ -5,9 +5,9 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field, PositiveInt, SerializeAsAny
 
-from shared.answers import Answers, Floats
 from shared.choices import one_of
 from shared.config import StrictModel
+from shared.protocols.answers import Answers, Floats
 from victim_service.policy.base import Perturbation, Seeds
 from victim_service.policy.model_guard import ModelGuard
 from victim_service.policy.noise import Noise

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from shared.answers import Answers
 from shared.modalities import Inputs
+from shared.protocols.answers import Answers
 from victim_service.refusals import Refusal
 
 JSON = "application/json"

@@ -7,10 +7,10 @@ import orjson
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import File, FormParser, parse_options_header
 
-from shared.answers import Answers
 from shared.errors import InputError, LimitError
-from shared.task import MODEL_NAME, Task
-from shared.tensors import MAX_STRINGS, parse_object
+from shared.modalities.task import MODEL_NAME, Task
+from shared.protocols.answers import Answers
+from shared.protocols.tensors import MAX_STRINGS, parse_object
 from victim_service.protocols.base import (
     BINARY,
     JSON,

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from shared import tensors
-from shared.answers import Answers
 from shared.errors import InputError
-from shared.task import MODEL_NAME, Task
+from shared.modalities.task import MODEL_NAME, Task
+from shared.protocols import tensors
+from shared.protocols.answers import Answers
 from victim_service.protocols.base import (
     BINARY,
     JSON,

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 import torch
 
-from shared.hardware import has_bfloat16
+from shared.learning.hardware import has_bfloat16
 
 MOMENTUM = 0.9
 _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)

@@ -7,9 +7,9 @@ from pydantic import Field
 from torch import nn
 from torch.nn import functional
 
+from shared.learning.networks.base import Architecture, Classifier
+from shared.learning.pretrained import ImageModel, image_model
 from shared.modalities import ImageSpec
-from shared.networks.base import Architecture, Classifier
-from shared.published import ImageModel, image_model
 
 
 class Pretrained(Architecture[ImageSpec]):

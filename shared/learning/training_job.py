@@ -7,18 +7,18 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
-from shared.answers import Indices
-from shared.bundle import BundleRecord
-from shared.checkpoints import save_bundle
-from shared.classical import AnyClassical, Classical, save_classical
 from shared.config import expand_kind
 from shared.files import content_key
+from shared.learning.checkpoints import save_bundle
+from shared.learning.classical import AnyClassical, Classical, save_classical
+from shared.learning.networks import AnyArchitecture
+from shared.learning.recipes import Recipe
+from shared.learning.training import Examples, fit
 from shared.modalities import Inputs
-from shared.networks import AnyArchitecture
+from shared.modalities.task import Task
+from shared.models.bundle import BundleRecord
+from shared.protocols.answers import Indices
 from shared.randomness import stream
-from shared.recipes import Recipe
-from shared.task import Task
-from shared.training import Examples, fit
 
 Learner = Annotated[
     AnyArchitecture | AnyClassical,

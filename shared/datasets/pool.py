@@ -10,11 +10,11 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from shared.answers import Indices
 from shared.errors import InputError
 from shared.files import Record, read_array, write_array
 from shared.modalities import Inputs
-from shared.task import Task
+from shared.modalities.task import Task
+from shared.protocols.answers import Indices
 
 
 class PoolRecord(Record):

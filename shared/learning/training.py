@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from torch import nn
 from torch.nn import functional
 
-from shared.answers import Floats
 from shared.errors import MexmiError
-from shared.hardware import device, fast_precision
+from shared.learning.hardware import device, fast_precision
+from shared.learning.networks import Classifier
+from shared.learning.recipes import Recipe
 from shared.modalities import Inputs, Modality
-from shared.networks import Classifier
 from shared.progress import track
-from shared.recipes import Recipe
+from shared.protocols.answers import Floats
 
 PREDICTION_ROWS = 256
 

@@ -12,13 +12,13 @@ import torch
 from pydantic import ValidationError
 from torch import nn
 
-from shared.bundle import WEIGHTS_FILE, BundleRecord
 from shared.errors import InputError
 from shared.files import write_bytes
-from shared.networks import NETWORKS, Classifier, Network
-from shared.networks.ensemble import Ensemble
-from shared.runtimes import Native
-from shared.task import Task
+from shared.learning.networks import NETWORKS, Classifier, Network
+from shared.learning.networks.ensemble import Ensemble
+from shared.modalities.task import Task
+from shared.models.bundle import WEIGHTS_FILE, BundleRecord
+from shared.models.runtimes import Native
 
 Module = TypeVar("Module", bound=nn.Module)
 

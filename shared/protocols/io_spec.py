@@ -8,7 +8,7 @@ from pydantic import PositiveFloat
 
 from shared.config import StrictModel, parse
 from shared.errors import InputError
-from shared.slots import Slot
+from shared.protocols.tensor_spec import Slot
 
 DType = Literal["uint8", "int32", "int64", "float16", "float32", "float64", "object"]
 Outputs = Literal["logits", "probabilities"]

@@ -5,15 +5,15 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field, TypeAdapter
 
 from shared.config import expand_kind
+from shared.learning.networks.base import Classifier
+from shared.learning.networks.dpcnn import Dpcnn
+from shared.learning.networks.mlp import Mlp
+from shared.learning.networks.pretrained import Pretrained
+from shared.learning.networks.resnet import ResNet18
+from shared.learning.networks.small import Small
+from shared.learning.networks.vgg import Vgg16
+from shared.learning.networks.wide_resnet import WideResNet
 from shared.modalities import Modality
-from shared.networks.base import Classifier
-from shared.networks.dpcnn import Dpcnn
-from shared.networks.mlp import Mlp
-from shared.networks.pretrained import Pretrained
-from shared.networks.resnet import ResNet18
-from shared.networks.small import Small
-from shared.networks.vgg import Vgg16
-from shared.networks.wide_resnet import WideResNet
 
 AnyArchitecture = Small | Vgg16 | ResNet18 | WideResNet | Pretrained | Dpcnn | Mlp
 Network = Annotated[

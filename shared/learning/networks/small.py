@@ -5,9 +5,9 @@ from typing import ClassVar, Literal
 from pydantic import Field
 from torch import nn
 
+from shared.learning.networks.base import Architecture, Classifier
+from shared.learning.networks.layers import GlobalMean, Pixels, Residual, conv, conv_unit
 from shared.modalities import ImageSpec
-from shared.networks.base import Architecture, Classifier
-from shared.networks.layers import GlobalMean, Pixels, Residual, conv, conv_unit
 
 
 class Small(Architecture[ImageSpec]):

@@ -5,9 +5,9 @@ from typing import ClassVar, Literal
 from pydantic import Field
 from torch import nn
 
+from shared.learning.networks.base import Architecture, Classifier
+from shared.learning.networks.layers import GlobalMean, Pixels, conv_unit
 from shared.modalities import ImageSpec
-from shared.networks.base import Architecture, Classifier
-from shared.networks.layers import GlobalMean, Pixels, conv_unit
 
 _BLOCKS = ((1, 2), (2, 2), (4, 3), (8, 3), (8, 3))  # Width, as a multiple of the first; depth.
 

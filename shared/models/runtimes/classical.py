@@ -5,10 +5,10 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from shared.answers import Floats
 from shared.modalities import Inputs
-from shared.runtimes.base import BaseRuntime, Predict
-from shared.task import Task
+from shared.modalities.task import Task
+from shared.models.runtimes.base import BaseRuntime, Predict
+from shared.protocols.answers import Floats
 
 # What our four models hold beyond the types that skops trusts by itself.
 _TRUSTED = [

@@ -7,13 +7,13 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from shared.answers import Floats
 from shared.errors import InputError
 from shared.files import Record, file_digest
 from shared.modalities import Inputs
-from shared.runtimes import Native, Runtime
-from shared.runtimes.imported import TOKENIZER_FILE
-from shared.task import Task
+from shared.modalities.task import Task
+from shared.models.runtimes import Native, Runtime
+from shared.models.runtimes.imported import TOKENIZER_FILE
+from shared.protocols.answers import Floats
 
 WEIGHTS_FILE = "network.safetensors"
 

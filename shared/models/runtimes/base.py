@@ -5,10 +5,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import ClassVar
 
-from shared.answers import Floats
 from shared.config import StrictModel
 from shared.modalities import Inputs
-from shared.task import Task
+from shared.modalities.task import Task
+from shared.protocols.answers import Floats
 
 MODEL_FILE = "model.onnx"
 CHUNK_ROWS = 32

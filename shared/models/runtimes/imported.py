@@ -8,16 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, PositiveInt
 
-from shared.answers import Floats
 from shared.config import StrictModel
-from shared.conventions import DType, Outputs, PixelForm
 from shared.errors import InputError
 from shared.files import file_digest
 from shared.modalities import Inputs, TableSpec
-from shared.onnx_session import open_session
-from shared.runtimes.base import BaseRuntime, Predict
-from shared.scores import as_probabilities
-from shared.task import Task
+from shared.modalities.task import Task
+from shared.models.onnx_session import open_session
+from shared.models.runtimes.base import BaseRuntime, Predict
+from shared.protocols.answers import Floats
+from shared.protocols.io_spec import DType, Outputs, PixelForm
+from shared.protocols.scores import as_probabilities
 
 TOKENIZER_FILE = "tokenizer.json"
 

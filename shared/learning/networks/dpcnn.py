@@ -6,9 +6,9 @@ import torch
 from pydantic import Field
 from torch import nn
 
+from shared.learning.networks.base import Architecture, Classifier
+from shared.learning.networks.layers import GlobalMean, Residual
 from shared.modalities import TextSpec
-from shared.networks.base import Architecture, Classifier
-from shared.networks.layers import GlobalMean, Residual
 
 
 class Dpcnn(Architecture[TextSpec]):

@@ -6,8 +6,8 @@ import torch
 from pydantic import Field
 from torch import nn
 
+from shared.learning.networks.base import Architecture, Classifier
 from shared.modalities.table import CategoryColumn, NumberColumn, TableSpec
-from shared.networks.base import Architecture, Classifier
 
 
 class Mlp(Architecture[TableSpec]):

@@ -3,8 +3,8 @@
 from pydantic import Field
 
 from shared.config import StrictModel, is_unset
-from shared.conventions import Wire
 from shared.modalities import InputSpec
+from shared.protocols.io_spec import Wire
 
 MODEL_NAME = "victim"
 

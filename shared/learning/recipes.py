@@ -8,8 +8,8 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, Po
 from torch import nn
 
 from shared.config import StrictModel, expand_kind
+from shared.learning.muon import Muon
 from shared.modalities import Augmentation, Modality
-from shared.muon import Muon
 
 MUON_RATE_FACTOR = 7.5
 

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Literal
 
-from shared.onnx_session import open_session
-from shared.runtimes.base import BaseRuntime, Predict
-from shared.task import Task
+from shared.modalities.task import Task
+from shared.models.onnx_session import open_session
+from shared.models.runtimes.base import BaseRuntime, Predict
 
 
 class Native(BaseRuntime):

@@ -4,10 +4,10 @@ from typing import Annotated
 
 from pydantic import Field
 
-from shared.runtimes.base import Predict
-from shared.runtimes.classical import ScikitLearn
-from shared.runtimes.imported import Imported
-from shared.runtimes.native import Native
+from shared.models.runtimes.base import Predict
+from shared.models.runtimes.classical import ScikitLearn
+from shared.models.runtimes.imported import Imported
+from shared.models.runtimes.native import Native
 
 Runtime = Annotated[Native | ScikitLearn | Imported, Field(discriminator="kind")]
 

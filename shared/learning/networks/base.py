@@ -9,9 +9,9 @@ from torch import nn
 
 from shared.config import StrictModel
 from shared.errors import InputError
-from shared.hardware import device
+from shared.learning.hardware import device
 from shared.modalities import Modality
-from shared.task import Task
+from shared.modalities.task import Task
 
 Spec = TypeVar("Spec", bound=Modality)
 

@@ -7,14 +7,14 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
-from shared.answers import Indices
-from shared.bundle import BundleRecord
 from shared.config import StrictModel
 from shared.errors import InputError
 from shared.files import replacing
 from shared.modalities import Inputs
-from shared.runtimes import ScikitLearn
-from shared.task import Task
+from shared.modalities.task import Task
+from shared.models.bundle import BundleRecord
+from shared.models.runtimes import ScikitLearn
+from shared.protocols.answers import Indices
 
 
 class Classical(StrictModel, ABC):

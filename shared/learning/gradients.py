@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from torch import nn
 from torch.nn import functional
 
+from shared.learning.training import PREDICTION_ROWS, to_device
 from shared.modalities import Inputs, Modality
-from shared.training import PREDICTION_ROWS, to_device
 
 
 def step_away(

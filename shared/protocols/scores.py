@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.special import expit, softmax
 
-from shared.answers import Floats
-from shared.conventions import Outputs
+from shared.protocols.answers import Floats
+from shared.protocols.io_spec import Outputs
 
 
 def as_probabilities(values: Floats, given: Outputs | None) -> Floats:

@@ -1,0 +1,1 @@
+"""Learners, networks and training. The server may not import this package."""
