@@ -13,7 +13,7 @@ from shared.errors import MexmiError
 from shared.modalities.task import MODEL_NAME
 from victim_service.ledger.accounts import Accounts, NewKey, new_secret
 from victim_service.ledger.database import Database
-from victim_service.server import preflight
+from victim_service.process.server import preflight
 from victim_service.settings import ServiceSettings
 
 _SHUTDOWN_SECONDS = 30
@@ -55,7 +55,7 @@ class Site:
     def served(self) -> Iterator[str]:
         """Yield the URL that an attacker would be given."""
         # -P keeps a `shared` folder in the working directory from shadowing our package.
-        command = [sys.executable, "-P", "-m", "victim_service.child"]
+        command = [sys.executable, "-P", "-m", "victim_service.process.child"]
         pipe, log_path = subprocess.PIPE, self.folder / "server.log"
         with (
             log_path.open("ab") as log,

@@ -6,11 +6,11 @@ import numpy as np
 
 from victim_service.detectors import Evidence
 from victim_service.detectors.pooled import suspects
+from victim_service.detectors.watcher import replay
 from victim_service.ledger.accounts import Accounts
 from victim_service.ledger.database import Database
 from victim_service.ledger.history import History
 from victim_service.settings import LastServed
-from victim_service.watcher import replay
 
 
 @dataclass(frozen=True)

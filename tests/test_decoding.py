@@ -15,9 +15,9 @@ from shared.errors import InputError, LimitError
 from shared.modalities import ImageSpec
 from shared.modalities.task import Task
 from shared.protocols import tensors
+from victim_service.api.protocols.modelarts import ModelArts
+from victim_service.api.protocols.v2 import V2
 from victim_service.policy import AnswerPolicy
-from victim_service.protocols.modelarts import ModelArts
-from victim_service.protocols.v2 import V2
 
 SPEC = ImageSpec(height=8, width=8, channels=1)
 TASK = Task(classes=("a", "b"), inputs=SPEC)

@@ -22,10 +22,10 @@ from tests.support.processes import (
     wait_until,
 )
 from victim_service.detectors import Evidence
+from victim_service.detectors.watcher import Watcher
 from victim_service.ledger.database import Database
 from victim_service.ledger.findings import Findings
 from victim_service.settings import Detection
-from victim_service.watcher import Watcher
 
 
 def expected_evidence(victim, inputs):

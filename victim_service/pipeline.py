@@ -14,11 +14,11 @@ import numpy as np
 from shared.modalities import Inputs
 from shared.models.bundle import Bundle
 from shared.protocols.answers import Answers, Floats
-from victim_service import cores
+from victim_service.api.refusals import Reason, Refusal, ledger_unavailable
 from victim_service.ledger.charging import Charger, Entry, Outcome
 from victim_service.ledger.database import LedgerError
 from victim_service.policy import AnswerPolicy
-from victim_service.refusals import Reason, Refusal, ledger_unavailable
+from victim_service.process import cores
 
 SMALL_BATCH_ROWS = 12
 """Small requests move on in groups of this size, so that HTTP, model and ledger overlap.

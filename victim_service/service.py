@@ -9,12 +9,12 @@ from shared.errors import LimitError
 from shared.modalities import Inputs
 from shared.models.bundle import Bundle
 from shared.protocols.answers import Answers
+from victim_service.api.refusals import Reason, Refusal
+from victim_service.detectors.monitor import Monitor
 from victim_service.ledger.accounts import Accounts, digest_of
 from victim_service.ledger.charging import Charger, DetectorsBehind
 from victim_service.ledger.database import Database, LedgerError
-from victim_service.monitor import Monitor
 from victim_service.pipeline import Pipeline
-from victim_service.refusals import Reason, Refusal
 from victim_service.settings import ServiceSettings
 
 

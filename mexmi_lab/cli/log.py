@@ -40,7 +40,7 @@ def export(
     database: DatabaseUrl = DEFAULT_DATABASE,
 ) -> None:
     """Write one row for each query."""
-    from victim_service.export import export
+    from victim_service.ledger.export import export
     from victim_service.ledger.history import History
 
     # An earlier export may be the only copy of inputs that have since been pruned.
@@ -65,7 +65,7 @@ def replay(
     """Run detectors over the log again, changing nothing. Default: the latest server's."""
     from mexmi_lab.tables import print_table
     from shared.config import parse
-    from victim_service import watcher
+    from victim_service.detectors import watcher
     from victim_service.ledger.history import History
     from victim_service.settings import Detection, LastServed
 
@@ -113,7 +113,7 @@ def prune(
     database: DatabaseUrl = DEFAULT_DATABASE,
 ) -> None:
     """Remove old inputs from the log. Answers and usage counts stay."""
-    from victim_service.pruning import prune
+    from victim_service.ledger.pruning import prune
 
     with _open(database) as ledger:
         removed = prune(ledger, time.time() - older_than_days * 86_400, forget)

@@ -54,7 +54,7 @@ def serve(
     from mexmi_lab import welcome
     from shared.config import parse
     from shared.errors import InputError
-    from victim_service import cores, server
+    from victim_service.process import cores, server
     from victim_service.settings import ServiceSettings
 
     fields = {

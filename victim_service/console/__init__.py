@@ -6,9 +6,9 @@ from fastapi import FastAPI, Request
 from fastapi.responses import HTMLResponse
 from fastapi.staticfiles import StaticFiles
 
-from victim_service.admin import require_admin
+from victim_service.api.admin import require_admin
+from victim_service.api.refusals import Refusal
 from victim_service.ledger.accounts import Accounts
-from victim_service.refusals import Refusal
 
 _FOLDER = Path(__file__).parent
 _HEADERS = {

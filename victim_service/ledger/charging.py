@@ -13,11 +13,11 @@ from sqlalchemy import bindparam, insert, select, update
 from sqlalchemy.engine.interfaces import DBAPICursor
 
 from shared.protocols.answers import Answers, Floats
+from victim_service.api.refusals import Reason, Refusal
 from victim_service.ledger.accounts import Status
 from victim_service.ledger.database import Database
 from victim_service.ledger.history import unpack_answers
 from victim_service.ledger.schema import keys, requests
-from victim_service.refusals import Reason, Refusal
 
 BURST_SECONDS = 1.0
 

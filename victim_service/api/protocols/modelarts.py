@@ -11,7 +11,7 @@ from shared.errors import InputError, LimitError
 from shared.modalities.task import MODEL_NAME, Task
 from shared.protocols.answers import Answers
 from shared.protocols.tensors import MAX_STRINGS, parse_object
-from victim_service.protocols.base import (
+from victim_service.api.protocols.base import (
     BINARY,
     JSON,
     STRING,
@@ -20,7 +20,7 @@ from victim_service.protocols.base import (
     array_schema,
     object_schema,
 )
-from victim_service.refusals import Refusal
+from victim_service.api.refusals import Refusal
 
 _MULTIPART = "multipart/form-data"
 _MAX_PARTS = 16

@@ -9,11 +9,11 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import BaseModel
 
 from shared.modalities.task import MODEL_NAME
-from victim_service.admin import require_admin
-from victim_service.metrics import Metrics
-from victim_service.openapi import NEEDS_KEY
-from victim_service.protocols.v2 import MODEL_PATHS, MODEL_VERSION, OUTPUTS
-from victim_service.refusals import Reason, Refusal, ledger_unavailable
+from victim_service.api.admin import require_admin
+from victim_service.api.metrics import Metrics
+from victim_service.api.openapi import NEEDS_KEY
+from victim_service.api.protocols.v2 import MODEL_PATHS, MODEL_VERSION, OUTPUTS
+from victim_service.api.refusals import Reason, Refusal, ledger_unavailable
 from victim_service.service import Service, presented_key
 
 

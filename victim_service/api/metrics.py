@@ -9,7 +9,7 @@ from itertools import accumulate
 from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
-from victim_service.intake import Intake
+from victim_service.api.intake import Intake
 from victim_service.ledger.findings import Findings
 from victim_service.service import Service
 

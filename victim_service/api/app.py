@@ -13,18 +13,18 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from shared.errors import MexmiError
-from victim_service.admin import admin_routes
+from victim_service.api.admin import admin_routes
+from victim_service.api.inference import InferenceRoute, as_refusal
+from victim_service.api.intake import Intake
+from victim_service.api.metrics import Metrics
+from victim_service.api.openapi import describe
+from victim_service.api.protocols.base import WireProtocol
+from victim_service.api.protocols.modelarts import ModelArts
+from victim_service.api.protocols.v2 import V2
+from victim_service.api.public import public_routes
+from victim_service.api.refusals import Reason, Refusal
 from victim_service.console import add_console
-from victim_service.inference import InferenceRoute, as_refusal
-from victim_service.intake import Intake
 from victim_service.ledger.accounts import UnknownKeyError
-from victim_service.metrics import Metrics
-from victim_service.openapi import describe
-from victim_service.protocols.base import WireProtocol
-from victim_service.protocols.modelarts import ModelArts
-from victim_service.protocols.v2 import V2
-from victim_service.public import public_routes
-from victim_service.refusals import Reason, Refusal
 from victim_service.service import Service
 from victim_service.settings import ServiceSettings
 

@@ -9,10 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import takewhile
 from typing import TypeVar
 
-from victim_service import cores
+from victim_service.detectors.watcher import Watcher
 from victim_service.ledger.database import Database, LedgerError
+from victim_service.process import cores
 from victim_service.settings import Detection
-from victim_service.watcher import Watcher
 
 MAX_LAG = 10_000
 """Under `alert`, how many of a key's queries the detectors may have yet to read."""

@@ -5,7 +5,7 @@ import signal
 import sys
 import threading
 
-from victim_service.server import listen, run, url_of
+from victim_service.process.server import listen, run, url_of
 from victim_service.settings import ServiceSettings
 
 

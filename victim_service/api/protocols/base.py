@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from shared.modalities import Inputs
 from shared.protocols.answers import Answers
-from victim_service.refusals import Refusal
+from victim_service.api.refusals import Refusal
 
 JSON = "application/json"
 

@@ -6,9 +6,9 @@ from typing import Any
 from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 
-from victim_service.inference import IDEMPOTENCY_KEY
-from victim_service.protocols.base import JSON, WireProtocol
-from victim_service.refusals import Reason
+from victim_service.api.inference import IDEMPOTENCY_KEY
+from victim_service.api.protocols.base import JSON, WireProtocol
+from victim_service.api.refusals import Reason
 
 _SECURITY: dict[str, dict[str, str]] = {
     "token": {"type": "apiKey", "in": "header", "name": "X-Auth-Token"},

@@ -7,7 +7,7 @@ from shared.errors import InputError
 from shared.modalities.task import MODEL_NAME, Task
 from shared.protocols import tensors
 from shared.protocols.answers import Answers
-from victim_service.protocols.base import (
+from victim_service.api.protocols.base import (
     BINARY,
     JSON,
     STRING,
@@ -16,7 +16,7 @@ from victim_service.protocols.base import (
     array_schema,
     object_schema,
 )
-from victim_service.refusals import Refusal
+from victim_service.api.refusals import Refusal
 
 MODEL_VERSION = "1"
 MODEL_PATHS = (f"/v2/models/{MODEL_NAME}", f"/v2/models/{MODEL_NAME}/versions/{MODEL_VERSION}")

@@ -8,7 +8,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
 from shared.errors import InputError, LimitError
-from victim_service.refusals import Reason, Refusal
+from victim_service.api.refusals import Reason, Refusal
 from victim_service.settings import Limits
 
 BODIES_PER_KEY = 16

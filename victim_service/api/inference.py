@@ -12,12 +12,12 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from shared.errors import InputError
-from victim_service import cores
-from victim_service.intake import Intake, Ticket, decompress
+from victim_service.api.intake import Intake, Ticket, decompress
+from victim_service.api.metrics import Metrics
+from victim_service.api.protocols.base import JSON, Call, Reply, WireProtocol
+from victim_service.api.refusals import Reason, Refusal, ledger_unavailable
 from victim_service.ledger.database import LedgerError
-from victim_service.metrics import Metrics
-from victim_service.protocols.base import JSON, Call, Reply, WireProtocol
-from victim_service.refusals import Reason, Refusal, ledger_unavailable
+from victim_service.process import cores
 from victim_service.service import Service
 
 IDEMPOTENCY_KEY = re.compile(r"[ -~]{1,255}")

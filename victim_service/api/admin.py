@@ -10,11 +10,11 @@ from pydantic import BaseModel
 
 from shared.errors import InputError
 from shared.modalities.base import Preview
+from victim_service.api.refusals import Reason, Refusal
 from victim_service.detectors import Evidence
 from victim_service.ledger.accounts import Account, Accounts, NewKey, Status, Terms, new_secret
 from victim_service.ledger.findings import Alert, Findings
 from victim_service.ledger.history import History, served_answers
-from victim_service.refusals import Reason, Refusal
 from victim_service.service import Service, presented_key
 from victim_service.settings import Enforcement
 

@@ -11,12 +11,12 @@ from uvicorn.supervisors import Multiprocess
 
 from shared.errors import InputError, MexmiError
 from shared.models.bundle import Bundle
-from victim_service import cores
-from victim_service.app import create_app
-from victim_service.http import BoundedHead
+from victim_service.api.app import create_app
+from victim_service.api.http import BoundedHead
 from victim_service.ledger.database import Database
 from victim_service.ledger.served import claim_for
-from victim_service.logs import LOG_CONFIG
+from victim_service.process import cores
+from victim_service.process.logs import LOG_CONFIG
 from victim_service.settings import LastServed, ServiceSettings
 
 DRAIN_SECONDS = 20

@@ -2,11 +2,11 @@
 
 from sqlalchemy import delete, func, select, update
 
+from victim_service.detectors.watcher import Watcher
 from victim_service.ledger.accounts import Accounts
 from victim_service.ledger.database import Database
 from victim_service.ledger.schema import keys, requests, snapshots
 from victim_service.settings import LastServed
-from victim_service.watcher import Watcher
 
 _QUERIES_AT_ONCE = 5_000
 """Short transactions let a running server go on answering."""
