@@ -10,10 +10,10 @@ from statistics import fmean
 
 import numpy as np
 
-from attacker_client.connection import Connection
-from attacker_client.journal import Journal
-from attacker_client.oracle import Answered
-from attacker_client.survey import survey
+from attacker_client.client.connection import Connection
+from attacker_client.client.journal import Journal
+from attacker_client.client.oracle import Answered
+from attacker_client.client.query_all import survey
 from benchmarks.ingredients import VARIANTS, copy_from
 from benchmarks.knockoff import steal
 from benchmarks.runs import Lab, conclude, spread

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from attacker_client.distillation import Distillation, Student
+from shared.learning.distillation import Distillation, Student
 from shared.learning.networks import default_network
 from shared.learning.recipes import FastRecipe
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from attacker_client.records import round_weights
+from attacker_client.extraction.records import round_weights
 from shared.datasets.pool import PoolRecord
 from shared.learning.checkpoints import save_bundle
 from shared.learning.networks import NETWORKS

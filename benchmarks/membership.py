@@ -12,7 +12,7 @@ import torch
 
 from attacker_client.audit import targets
 from attacker_client.audit.attacks import Case, run_attacks
-from attacker_client.connection import Connection
+from attacker_client.client.connection import Connection
 from benchmarks.runs import Lab, conclude, spread
 from mexmi_lab.auditing.candidates import draw
 from mexmi_lab.auditing.running import train_references

@@ -18,9 +18,9 @@ import torch
 from pydantic import TypeAdapter
 from sklearn.linear_model import LogisticRegression
 
-from attacker_client.connection import Connection
-from attacker_client.dialects import dialect_for
-from attacker_client.oracle import Answered
+from attacker_client.client.connection import Connection
+from attacker_client.client.dialects import dialect_for
+from attacker_client.client.oracle import Answered
 from attacker_client.scorers import Scorer, Start
 from attacker_client.strategies import Knowledge, Strategy
 from benchmarks.runs import conclude

@@ -13,10 +13,10 @@ import numpy as np
 import torch
 from scipy import stats
 
-from attacker_client.oracle import Answered
+from attacker_client.client.oracle import Answered
+from attacker_client.extraction.settings import AttackSettings
 from attacker_client.scorers import Start
 from attacker_client.scorers.shadow import Shadow, top_three
-from attacker_client.settings import AttackSettings
 from mexmi_lab.donors import donor_for
 from mexmi_lab.tables import print_table
 from mexmi_lab.truth import Origin, Truth

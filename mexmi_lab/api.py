@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from attacker_client import extraction, records
-from attacker_client.settings import AttackSettings
+from attacker_client.extraction import loop as extraction
+from attacker_client.extraction import records
+from attacker_client.extraction.settings import AttackSettings
 from mexmi_lab import endpoint, evaluation, preparation
 from mexmi_lab.auditing import running
 from mexmi_lab.auditing.record import Audit

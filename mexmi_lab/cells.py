@@ -15,9 +15,9 @@ import numpy as np
 
 from attacker_client.audit import targets
 from attacker_client.audit.attacks import Case, run_attacks
-from attacker_client.connection import Connection
-from attacker_client.extraction import Given, attack
-from attacker_client.ml_leaks import NOISE_QUERIES, infer_members
+from attacker_client.audit.ml_leaks import NOISE_QUERIES, infer_members
+from attacker_client.client.connection import Connection
+from attacker_client.extraction.loop import Given, attack
 from mexmi_lab import endpoint, honest
 from mexmi_lab.auditing import running, scoring
 from mexmi_lab.auditing.candidates import draw

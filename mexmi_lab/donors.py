@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from attacker_client.settings import AttackSettings
+from attacker_client.extraction.settings import AttackSettings
 from mexmi_lab.preparation import TRUTH
 from mexmi_lab.truth import TruthRecord
 from shared.datasets import read_rows, to_dataset

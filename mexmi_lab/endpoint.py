@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from attacker_client.audit.targets import AnswersRecord
-from attacker_client.connection import Connection
-from attacker_client.journal import Journal
-from attacker_client.survey import survey
-from attacker_client.v2_metadata import ModelCard, v2_model_path
+from attacker_client.client.connection import Connection
+from attacker_client.client.journal import Journal
+from attacker_client.client.query_all import survey
+from attacker_client.client.v2_metadata import ModelCard, v2_model_path
 from mexmi_lab import preflight
 from mexmi_lab.environment import secret_from
 from shared.datasets.pool import Pool

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from attacker_client.connection import Connection, Stopped
-from attacker_client.dialects import dialect_for
+from attacker_client.client.connection import Connection, Stopped
+from attacker_client.client.dialects import dialect_for
 from mexmi_lab.intervals import Interval, Z, mean_of, proportion
 from mexmi_lab.results import HonestCost
 from mexmi_lab.truth import Truth

@@ -5,12 +5,12 @@ from pathlib import Path
 import numpy as np
 from torch import nn
 
-from attacker_client import records
-from attacker_client.extraction import Given, copy_after
-from attacker_client.journal import Journal
-from attacker_client.ml_leaks import MlLeaksRecord
+from attacker_client.audit.ml_leaks import MlLeaksRecord
+from attacker_client.client.journal import Journal
+from attacker_client.extraction import records
+from attacker_client.extraction.loop import Given, copy_after
+from attacker_client.extraction.settings import AttackSettings
 from attacker_client.scorers import Verdicts
-from attacker_client.settings import AttackSettings
 from mexmi_lab.intervals import Interval, proportion
 from mexmi_lab.log_review import LogReview, review
 from mexmi_lab.membership_metrics import Separation, separation

@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar
 
-from attacker_client.records import Ending
+from attacker_client.extraction.records import Ending
 from mexmi_lab.auditing.record import Audit
 from mexmi_lab.intervals import Interval
 from mexmi_lab.membership_metrics import Separation

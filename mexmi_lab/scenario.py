@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt, StringConstraints
 
-from attacker_client.connection import without_query
-from attacker_client.settings import AttackSettings
+from attacker_client.client.connection import without_query
+from attacker_client.extraction.settings import AttackSettings
 from mexmi_lab.auditing.settings import AuditSettings
 from mexmi_lab.gate import Gate
 from mexmi_lab.setup import OWN_TRAIN_SPLIT, Data, PoolMix, Setup, Splits

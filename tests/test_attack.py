@@ -7,11 +7,11 @@ import subprocess
 import numpy as np
 import pytest
 
-from attacker_client import records
-from attacker_client.extraction import Given, copy_after
-from attacker_client.journal import Journal
+from attacker_client.client.journal import Journal
+from attacker_client.extraction import records
+from attacker_client.extraction.loop import Given, copy_after
+from attacker_client.extraction.settings import AttackSettings
 from attacker_client.scorers.unsupervised import judge_by_threshold
-from attacker_client.settings import AttackSettings
 from shared.datasets.pool import Pool
 from shared.errors import InputError
 from shared.files import read_array

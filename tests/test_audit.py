@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from attacker_client.audit import attacks
-from attacker_client.audit.brief import Brief
+from attacker_client.audit.audit_set import Brief
 from attacker_client.audit.references import Reference
 from attacker_client.audit.targets import Heard
 from mexmi_lab import InputError, attack, audit, evaluate, prepare

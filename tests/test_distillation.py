@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from attacker_client.distillation import looks_perturbed
-from attacker_client.imputation import decimals_of, imputed
+from shared.learning.distillation import looks_perturbed
+from shared.learning.targets import decimals_of, imputed
 from shared.models.bundle import Bundle
 from shared.protocols.answers import Answers
 from tests.support.attacks import run

@@ -9,10 +9,10 @@ from pydantic import TypeAdapter
 from scipy.spatial.distance import cdist
 from torch import nn
 
-from attacker_client import records
-from attacker_client.extraction import Given
-from attacker_client.journal import Journal
-from attacker_client.oracle import Answered
+from attacker_client.client.journal import Journal
+from attacker_client.client.oracle import Answered
+from attacker_client.extraction import records
+from attacker_client.extraction.loop import Given
 from attacker_client.scorers import Start
 from attacker_client.scorers.shadow import Shadow
 from attacker_client.strategies import Knowledge, Strategy

@@ -7,10 +7,10 @@ import threading
 import numpy as np
 import pytest
 
-from attacker_client.connection import Connection
-from attacker_client.dialects import dialect_for
-from attacker_client.journal import Journal
-from attacker_client.oracle import Oracle, Queries
+from attacker_client.client.connection import Connection
+from attacker_client.client.dialects import dialect_for
+from attacker_client.client.journal import Journal
+from attacker_client.client.oracle import Oracle, Queries
 from benchmarks.peer_servers import mlserver, programs_of
 from shared.datasets.pool import Pool
 from shared.errors import InputError

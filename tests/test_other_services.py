@@ -5,10 +5,10 @@ import json
 import numpy as np
 import pytest
 
-from attacker_client.connection import Connection
-from attacker_client.dialects import dialect_for
-from attacker_client.journal import Journal
-from attacker_client.survey import survey
+from attacker_client.client.connection import Connection
+from attacker_client.client.dialects import dialect_for
+from attacker_client.client.journal import Journal
+from attacker_client.client.query_all import survey
 from mexmi_lab import InputError, evaluate, load_scenario
 from shared.modalities import ImageSpec, TableSpec, TextSpec
 from shared.modalities.task import Task

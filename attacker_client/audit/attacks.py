@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.neural_network import MLPClassifier
 
-from attacker_client.audit.brief import Brief
+from attacker_client.audit.audit_set import Brief
+from attacker_client.audit.ml_leaks import TOLERANCE
 from attacker_client.audit.references import Reference
 from attacker_client.audit.targets import Heard
-from attacker_client.imputation import decimals_of, imputed
-from attacker_client.ml_leaks import TOLERANCE
 from attacker_client.scorers.shadow import top_three
 from attacker_client.scorers.unsupervised import judge_by_threshold
+from shared.learning.targets import decimals_of, imputed
 from shared.protocols.answers import Answers, Floats
 
 Scores = NDArray[Any]

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from attacker_client.audit.brief import Brief
+from attacker_client.audit.audit_set import Brief
 from shared.files import content_key, read_array, write_array
 from shared.learning.recipes import Recipe
 from shared.learning.training_job import Learner, Lesson

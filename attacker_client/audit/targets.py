@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from attacker_client.audit.brief import Brief
-from attacker_client.connection import Connection
-from attacker_client.journal import Journal
-from attacker_client.records import ServiceMark
-from attacker_client.survey import survey
+from attacker_client.audit.audit_set import Brief
+from attacker_client.client.connection import Connection
+from attacker_client.client.journal import Journal
+from attacker_client.client.query_all import survey
+from attacker_client.extraction.records import ServiceMark
 from shared.errors import InputError
 from shared.files import Record, sole_use
 from shared.modalities import Inputs

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from attacker_client.oracle import Answered
-from attacker_client.ranking import highest
+from attacker_client.client.oracle import Answered
 from attacker_client.strategies import Knowledge
 from shared.config import StrictModel
 from shared.datasets.pool import Pool
 from shared.learning.networks import Network
+from shared.learning.ranking import highest
 from shared.learning.recipes import Recipe
 from shared.protocols.answers import Answers, Floats, Indices
 

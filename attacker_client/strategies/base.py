@@ -7,7 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from attacker_client.oracle import Answered, Queries
+from attacker_client.client.oracle import Answered, Queries
 from shared.config import StrictModel
 from shared.datasets.pool import Pool
 from shared.learning.networks import Classifier

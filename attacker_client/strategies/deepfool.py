@@ -7,8 +7,8 @@ import torch
 from pydantic import PositiveInt
 from torch import nn
 
-from attacker_client.ranking import highest
 from attacker_client.strategies.base import Knowledge, Selector
+from shared.learning.ranking import highest
 from shared.learning.training import to_device
 from shared.protocols.answers import Indices
 

@@ -8,7 +8,7 @@ from typing import ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from attacker_client.oracle import Queries
+from attacker_client.client.oracle import Queries
 from attacker_client.strategies.base import BaseStrategy, Knowledge
 from shared.learning.gradients import step_away
 from shared.protocols.answers import Indices

@@ -5,8 +5,8 @@ from typing import Literal
 import numpy as np
 from scipy.special import entr
 
-from attacker_client.ranking import highest
 from attacker_client.strategies.base import Knowledge, Selector
+from shared.learning.ranking import highest
 from shared.protocols.answers import Indices
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from attacker_client.audit.brief import Brief
+from attacker_client.audit.audit_set import Brief
 from mexmi_lab.auditing.settings import AuditSettings
 from mexmi_lab.membership_metrics import Flags
 from mexmi_lab.truth import Truth

@@ -13,9 +13,9 @@ import pyarrow.csv
 from attacker_client.audit import references, targets
 from attacker_client.audit.attacks import Case, Guess, run_attacks
 from attacker_client.audit.references import Reference
-from attacker_client.connection import Connection
-from attacker_client.journal import Journal
-from attacker_client.records import COPY_FOLDER, Outcome, ServiceMark
+from attacker_client.client.connection import Connection
+from attacker_client.client.journal import Journal
+from attacker_client.extraction.records import COPY_FOLDER, Outcome, ServiceMark
 from mexmi_lab import endpoint
 from mexmi_lab.auditing import scoring
 from mexmi_lab.auditing.candidates import Candidates, draw

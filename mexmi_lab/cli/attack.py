@@ -29,7 +29,7 @@ def attack(
 
     Use it only on services that you own or are authorised to test.
     """
-    from attacker_client import records
+    from attacker_client.extraction import records
     from mexmi_lab import api
     from shared.files import read_toml
 

@@ -4,7 +4,7 @@ import csv
 import io
 from statistics import fmean
 
-from attacker_client.records import ENDINGS
+from attacker_client.extraction.records import ENDINGS
 from mexmi_lab.decisions import contenders
 from mexmi_lab.intervals import Interval
 from mexmi_lab.report import audits

@@ -11,9 +11,9 @@ import numpy as np
 
 from attacker_client.audit import targets
 from attacker_client.audit.attacks import ATTACKS, Case
-from attacker_client.audit.brief import Brief
+from attacker_client.audit.audit_set import Brief
+from attacker_client.audit.ml_leaks import NOISE_QUERIES
 from attacker_client.audit.references import Reference
-from attacker_client.ml_leaks import NOISE_QUERIES
 from mexmi_lab.auditing import scoring
 from mexmi_lab.intervals import Interval, over_seeds
 from mexmi_lab.jobs import Share, run_or_raise

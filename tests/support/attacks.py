@@ -1,8 +1,8 @@
 """A quick attack, run in this process."""
 
-from attacker_client.connection import Connection
-from attacker_client.extraction import attack
-from attacker_client.settings import AttackSettings
+from attacker_client.client.connection import Connection
+from attacker_client.extraction.loop import attack
+from attacker_client.extraction.settings import AttackSettings
 from tests.support.scenarios import QUICK_ATTACK
 
 

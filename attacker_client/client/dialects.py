@@ -6,8 +6,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from attacker_client.connection import Connection
-from attacker_client.v2_metadata import ModelCard, takes_binary, v2_model_path
+from attacker_client.client.connection import Connection
+from attacker_client.client.v2_metadata import ModelCard, takes_binary, v2_model_path
 from shared.errors import InputError
 from shared.modalities import Inputs
 from shared.modalities.task import Task

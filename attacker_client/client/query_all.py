@@ -6,11 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from attacker_client.connection import Connection
-from attacker_client.dialects import dialect_for
-from attacker_client.journal import Journal
-from attacker_client.oracle import Oracle, Queries
-from attacker_client.records import ENDINGS
+from attacker_client.client.connection import Connection
+from attacker_client.client.dialects import dialect_for
+from attacker_client.client.journal import Journal
+from attacker_client.client.oracle import Oracle, Queries
+from attacker_client.extraction.records import ENDINGS
 from shared.datasets.pool import Pool
 from shared.errors import MexmiError
 from shared.modalities import Inputs

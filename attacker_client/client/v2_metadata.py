@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from attacker_client.connection import Connection, NotFound, TooLarge, is_modelarts
+from attacker_client.client.connection import Connection, NotFound, TooLarge, is_modelarts
 from shared.errors import InputError
 from shared.modalities.task import MODEL_NAME, Task
 from shared.protocols import tensors

@@ -9,23 +9,23 @@ from pathlib import Path
 import numpy as np
 from torch import nn
 
-from attacker_client import records
-from attacker_client.boosting import boost
-from attacker_client.connection import Connection
-from attacker_client.dialects import dialect_for
-from attacker_client.distillation import Student
-from attacker_client.journal import Journal
-from attacker_client.oracle import Answered, Oracle, Queries
-from attacker_client.records import Outcome, Round, RunRecord, ServiceMark, Weighting
+from attacker_client.client.connection import Connection
+from attacker_client.client.dialects import dialect_for
+from attacker_client.client.journal import Journal
+from attacker_client.client.oracle import Answered, Oracle, Queries
+from attacker_client.extraction import records
+from attacker_client.extraction.records import Outcome, Round, RunRecord, ServiceMark, Weighting
+from attacker_client.extraction.settings import AttackSettings
+from attacker_client.extraction.stopwatch import Stopwatch
 from attacker_client.scorers import Start
-from attacker_client.settings import AttackSettings
-from attacker_client.stopwatch import Stopwatch
 from attacker_client.strategies import Knowledge
 from shared.datasets.pool import Pool
 from shared.errors import InputError
 from shared.files import sole_use, write_array
 from shared.learning import hardware
 from shared.learning.checkpoints import borrow_early_layers, load_weights, save_bundle, save_weights
+from shared.learning.distillation import Student
+from shared.learning.mixmatch import boost
 from shared.learning.networks import Classifier, default_network
 from shared.learning.networks.ensemble import Ensemble
 from shared.learning.training import Examples, fit

@@ -12,13 +12,13 @@ from pydantic import Field
 from scipy import special, stats
 from torch import nn
 
-from attacker_client.imputation import decimals_of, imputed
-from attacker_client.oracle import Answered
-from attacker_client.ranking import highest
+from attacker_client.client.oracle import Answered
 from shared.config import StrictModel
 from shared.datasets.pool import Pool
 from shared.learning.networks import Classifier, Network
+from shared.learning.ranking import highest
 from shared.learning.recipes import FastRecipe, Recipe
+from shared.learning.targets import decimals_of, imputed
 from shared.learning.training import Examples, fit, predict, train, weighted_cross_entropy
 from shared.modalities import Inputs
 from shared.protocols.answers import Answers

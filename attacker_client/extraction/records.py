@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from attacker_client.connection import without_query
-from attacker_client.journal import JOURNAL_FILE, Journal
-from attacker_client.oracle import Stop
+from attacker_client.client.connection import without_query
+from attacker_client.client.journal import JOURNAL_FILE, Journal
+from attacker_client.client.oracle import Stop
+from attacker_client.extraction.settings import AttackSettings
 from attacker_client.scorers import Verdicts
-from attacker_client.settings import AttackSettings
 from shared.config import StrictModel, differences
 from shared.datasets.pool import Pool
 from shared.errors import InputError

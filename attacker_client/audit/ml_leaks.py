@@ -7,11 +7,11 @@ import secrets
 from pathlib import Path
 from typing import ClassVar
 
-from attacker_client.connection import Connection
-from attacker_client.journal import Journal
-from attacker_client.records import write_members
+from attacker_client.client.connection import Connection
+from attacker_client.client.journal import Journal
+from attacker_client.client.query_all import survey
+from attacker_client.extraction.records import write_members
 from attacker_client.scorers.unsupervised import judge_by_threshold
-from attacker_client.survey import survey
 from shared.datasets.pool import Pool
 from shared.files import Record, sole_use
 from shared.randomness import stream

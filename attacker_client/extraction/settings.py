@@ -4,11 +4,11 @@ from typing import Any, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from attacker_client.distillation import Distillation
 from attacker_client.scorers import Scorer, Unsupervised
 from attacker_client.strategies import Entropy, Strategy
 from shared.config import StrictModel, parse
 from shared.errors import InputError
+from shared.learning.distillation import Distillation
 from shared.learning.networks import Network
 from shared.learning.recipes import FastRecipe, Recipe
 from shared.modalities import MODALITIES, InputKind

@@ -1,0 +1,1 @@
+"""Model extraction: the attack loop, its settings and the files that it writes."""
