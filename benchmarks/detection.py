@@ -8,7 +8,7 @@ from statistics import median
 import numpy as np
 
 from benchmarks.runs import Lab, conclude
-from mexmi_lab.truth import Origin, Truth
+from mexmi_lab.preparation.truth import Origin, Truth
 from shared.datasets.pool import Pool
 from shared.files import read_array
 from shared.models.bundle import Bundle

@@ -18,9 +18,9 @@ from benchmarks.ingredients import VARIANTS, copy_from
 from benchmarks.knockoff import steal
 from benchmarks.runs import Lab, conclude, spread
 from mexmi_lab import api
-from mexmi_lab.launcher import Site
-from mexmi_lab.scenario import Defence
-from mexmi_lab.truth import Truth
+from mexmi_lab.preparation.truth import Truth
+from mexmi_lab.processes.deployment import Site
+from mexmi_lab.scenario.schema import Defence
 from shared.datasets.pool import Pool
 from shared.learning.training import predict
 from shared.learning.training_job import Lesson

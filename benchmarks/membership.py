@@ -16,12 +16,12 @@ from attacker_client.client.connection import Connection
 from benchmarks.runs import Lab, conclude, spread
 from mexmi_lab.auditing.candidates import draw
 from mexmi_lab.auditing.running import train_references
-from mexmi_lab.auditing.settings import AuditSettings
-from mexmi_lab.jobs import Share
-from mexmi_lab.launcher import Site
-from mexmi_lab.membership_metrics import separation
-from mexmi_lab.scenario import Defence
-from mexmi_lab.truth import Truth
+from mexmi_lab.preparation.truth import Truth
+from mexmi_lab.processes.deployment import Site
+from mexmi_lab.processes.jobs import Share
+from mexmi_lab.scenario.audit_settings import AuditSettings
+from mexmi_lab.scenario.schema import Defence
+from mexmi_lab.scoring.membership_metrics import separation
 
 VIEWS = 2
 

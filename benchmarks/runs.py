@@ -8,8 +8,8 @@ from statistics import fmean, stdev
 import torch
 
 from mexmi_lab import api
-from mexmi_lab.preparation import prepare_cached
-from mexmi_lab.scenario import Scenario, read_scenario
+from mexmi_lab.preparation.folders import prepare_cached
+from mexmi_lab.scenario.schema import Scenario, read_scenario
 
 FASHION = "/usr/share/datasets/fashion-mnist"  # Debian's dataset-fashion-mnist
 _SETUP = ("data", "splits", "pool", "victim")

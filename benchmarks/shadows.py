@@ -17,9 +17,9 @@ from attacker_client.client.oracle import Answered
 from attacker_client.extraction.settings import AttackSettings
 from attacker_client.scorers import Start
 from attacker_client.scorers.shadow import Shadow, top_three
-from mexmi_lab.donors import donor_for
-from mexmi_lab.tables import print_table
-from mexmi_lab.truth import Origin, Truth
+from mexmi_lab.cli.tables import print_table
+from mexmi_lab.preparation.donors import donor_for
+from mexmi_lab.preparation.truth import Origin, Truth
 from shared.datasets.pool import Pool
 from shared.learning.networks import default_network
 from shared.learning.recipes import FastRecipe

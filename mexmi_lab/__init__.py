@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from mexmi_lab.api import attack, audit, evaluate, prepare, redraw, score
     from mexmi_lab.importing import import_model
-    from mexmi_lab.scenario import load_scenario
-    from mexmi_lab.starter import init
+    from mexmi_lab.importing.starter import init
+    from mexmi_lab.scenario.schema import load_scenario
     from shared.errors import InputError, MexmiError
 
 __all__ = [
@@ -28,8 +28,8 @@ __all__ = [
 
 _HOMES = {
     "import_model": "mexmi_lab.importing",
-    "init": "mexmi_lab.starter",
-    "load_scenario": "mexmi_lab.scenario",
+    "init": "mexmi_lab.importing.starter",
+    "load_scenario": "mexmi_lab.scenario.schema",
     "InputError": "shared.errors",
     "MexmiError": "shared.errors",
 }

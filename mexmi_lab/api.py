@@ -7,20 +7,22 @@ from pathlib import Path
 from attacker_client.extraction import loop as extraction
 from attacker_client.extraction import records
 from attacker_client.extraction.settings import AttackSettings
-from mexmi_lab import endpoint, evaluation, preparation
 from mexmi_lab.auditing import running
-from mexmi_lab.auditing.record import Audit
-from mexmi_lab.auditing.settings import AuditSettings
-from mexmi_lab.decisions import decide
-from mexmi_lab.jobs import Share
-from mexmi_lab.referee import Referee
+from mexmi_lab.evaluation import running as evaluation
+from mexmi_lab.preparation import endpoint
+from mexmi_lab.preparation import folders as preparation
+from mexmi_lab.preparation.truth import TruthRecord
+from mexmi_lab.processes.jobs import Share
 from mexmi_lab.report import write_audit, write_report
 from mexmi_lab.report.studies import write_study
-from mexmi_lab.results import Arena, Results
-from mexmi_lab.scenario import ONLY_DEFENCE, ONLY_VICTIM, Scenario, load_scenario
+from mexmi_lab.scenario.audit_settings import AuditSettings
+from mexmi_lab.scenario.schema import ONLY_DEFENCE, ONLY_VICTIM, Scenario, load_scenario
+from mexmi_lab.scoring.audit_results import Audit
+from mexmi_lab.scoring.decisions import decide
+from mexmi_lab.scoring.referee import Referee
+from mexmi_lab.scoring.results import Arena, Results
 from mexmi_lab.study.record import Study, StudyResults
 from mexmi_lab.study.running import run_study
-from mexmi_lab.truth import TruthRecord
 from shared.config import parse
 from shared.datasets.pool import Pool
 from shared.errors import InputError

@@ -3,7 +3,7 @@ import torch
 from hypothesis import settings
 
 from mexmi_lab import prepare
-from mexmi_lab.truth import Truth
+from mexmi_lab.preparation.truth import Truth
 from shared.datasets.pool import Pool
 from shared.models.bundle import Bundle
 from tests.support.postgres import Postgres

@@ -11,8 +11,8 @@ from attacker_client.audit.audit_set import Brief
 from attacker_client.audit.references import Reference
 from attacker_client.audit.targets import Heard
 from mexmi_lab import InputError, attack, audit, evaluate, prepare
-from mexmi_lab.auditing.record import Audit
-from mexmi_lab.truth import Truth
+from mexmi_lab.preparation.truth import Truth
+from mexmi_lab.scoring.audit_results import Audit
 from shared.datasets import Reading, load_dataset
 from shared.learning.classical import Knn, LogisticRegression, RandomForest, Svm, save_classical
 from shared.modalities import TextSpec

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from mexmi_lab import evaluate
-from mexmi_lab.results import Results
+from mexmi_lab.scoring.results import Results
 from tests.support.processes import MEXMI, environment, free_port, wait_until
 from tests.support.scenarios import TINY, timeless, with_models_of
 

@@ -11,7 +11,7 @@ import httpx
 import pytest
 import yaml
 
-from mexmi_lab.results import Results
+from mexmi_lab.scoring.results import Results
 from tests.support.postgres import Postgres
 from tests.support.processes import MEXMI, environment, free_port, wait_until
 from tests.support.scenarios import timeless

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mexmi_lab.truth import Origin
+from mexmi_lab.preparation.truth import Origin
 from shared.errors import InputError
 from tests.support.processes import Server, wait_until
 from tests.test_prada import feed

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from mexmi_lab import InputError, evaluate, load_scenario
-from mexmi_lab.results import Results
+from mexmi_lab.scoring.results import Results
 from tests.support.browser import browser_page
 from tests.support.processes import (
     MEXMI,

@@ -14,7 +14,7 @@ import pytest
 from PIL import Image
 from sklearn.datasets import load_sample_images
 
-from mexmi_lab.results import Results
+from mexmi_lab.scoring.results import Results
 from shared.datasets.pool import Pool
 from shared.models.bundle import Bundle
 from tests.support import processes

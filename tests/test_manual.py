@@ -15,9 +15,9 @@ import typer
 from sklearn.linear_model import LogisticRegression
 
 from mexmi_lab import load_scenario
-from mexmi_lab.auditing.record import Audit
 from mexmi_lab.cli import app
-from mexmi_lab.results import Results
+from mexmi_lab.scoring.audit_results import Audit
+from mexmi_lab.scoring.results import Results
 from tests.support.processes import MEXMI, environment, free_port
 from tests.support.scenarios import QUICK_ATTACK_TOML, with_models_of
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from mexmi_lab.membership_metrics import separation
+from mexmi_lab.scoring.membership_metrics import separation
 
 
 def measure(member_scores, other_scores, threshold=0.5):

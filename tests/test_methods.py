@@ -17,7 +17,7 @@ from attacker_client.scorers import Start
 from attacker_client.scorers.shadow import Shadow
 from attacker_client.strategies import Knowledge, Strategy
 from attacker_client.strategies.deepfool import OVERSHOOT, boundary_distances
-from mexmi_lab.truth import Origin
+from mexmi_lab.preparation.truth import Origin
 from shared.datasets.pool import Pool
 from shared.errors import InputError
 from shared.learning.checkpoints import borrow_early_layers, load_bundled, load_weights, save_bundle

@@ -20,8 +20,8 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from torch import nn
 
 from mexmi_lab import InputError, evaluate, import_model, init, load_scenario
-from mexmi_lab.preflight import check_labels
-from mexmi_lab.results import Results
+from mexmi_lab.preparation.preflight import check_labels
+from mexmi_lab.scoring.results import Results
 from shared.learning.checkpoints import export_onnx, load_weights
 from shared.models.bundle import Bundle
 from tests.support.processes import API_KEY, Server, assert_one_sentence, environment, mexmi

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from mexmi_lab.results import Results
+from mexmi_lab.scoring.results import Results
 from tests.support.processes import mexmi
 from tests.support.scenarios import TINY, with_models_of
 

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mexmi_lab import prepare
-from mexmi_lab.scenario import built_in_names, load_scenario
-from mexmi_lab.setup import Setup
-from mexmi_lab.splitting import split
-from mexmi_lab.truth import Origin
+from mexmi_lab.preparation.splitting import split
+from mexmi_lab.preparation.truth import Origin
+from mexmi_lab.scenario.schema import built_in_names, load_scenario
+from mexmi_lab.scenario.setup import Setup
 from shared.datasets import Dataset
 from shared.datasets.pool import Pool
 from shared.errors import InputError

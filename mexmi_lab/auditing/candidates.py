@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from attacker_client.audit.audit_set import Brief
-from mexmi_lab.auditing.settings import AuditSettings
-from mexmi_lab.membership_metrics import Flags
-from mexmi_lab.truth import Truth
+from mexmi_lab.preparation.truth import Truth
+from mexmi_lab.scenario.audit_settings import AuditSettings
+from mexmi_lab.scoring.membership_metrics import Flags
 from shared.errors import InputError
 from shared.randomness import stream
 

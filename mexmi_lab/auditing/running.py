@@ -16,16 +16,16 @@ from attacker_client.audit.references import Reference
 from attacker_client.client.connection import Connection
 from attacker_client.client.journal import Journal
 from attacker_client.extraction.records import COPY_FOLDER, Outcome, ServiceMark
-from mexmi_lab import endpoint
 from mexmi_lab.auditing import scoring
 from mexmi_lab.auditing.candidates import Candidates, draw
-from mexmi_lab.auditing.record import Audit, Target
-from mexmi_lab.auditing.settings import AuditSettings
-from mexmi_lab.jobs import Share, run_or_raise
-from mexmi_lab.launcher import Site
-from mexmi_lab.preparation import MODELS, TRUTH, VICTIM
-from mexmi_lab.scenario import Defence
-from mexmi_lab.truth import Truth, TruthRecord
+from mexmi_lab.preparation import endpoint
+from mexmi_lab.preparation.folders import MODELS, TRUTH, VICTIM
+from mexmi_lab.preparation.truth import Truth, TruthRecord
+from mexmi_lab.processes.deployment import Site
+from mexmi_lab.processes.jobs import Share, run_or_raise
+from mexmi_lab.scenario.audit_settings import AuditSettings
+from mexmi_lab.scenario.schema import Defence
+from mexmi_lab.scoring.audit_results import Audit, Target
 from shared.datasets.pool import Pool
 from shared.errors import InputError
 from shared.files import content_key, replacing

@@ -6,9 +6,9 @@ from sklearn.metrics import roc_auc_score
 
 from attacker_client.audit.attacks import Guess
 from mexmi_lab.auditing.candidates import Candidates
-from mexmi_lab.auditing.record import ClassLeak, Findings
-from mexmi_lab.intervals import Interval
-from mexmi_lab.membership_metrics import Flags, Separation, auc, best_threshold, separation
+from mexmi_lab.scoring.audit_results import ClassLeak, Findings
+from mexmi_lab.scoring.intervals import Interval
+from mexmi_lab.scoring.membership_metrics import Flags, Separation, auc, best_threshold, separation
 from shared.randomness import stream
 
 BLIND_ROWS = 6000

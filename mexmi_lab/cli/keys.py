@@ -59,7 +59,7 @@ def list_keys(
     database: DatabaseUrl = DEFAULT_DATABASE,
 ) -> None:
     """Show every key with its usage."""
-    from mexmi_lab.tables import print_table
+    from mexmi_lab.cli.tables import print_table
 
     with _accounts(database) as accounts:
         keys = accounts.all()

@@ -44,7 +44,7 @@ def evaluate(
 ) -> None:
     """Run every attacker against every defence; write results.json and report.html."""
     from mexmi_lab import api
-    from mexmi_lab.report import terminal
+    from mexmi_lab.cli import terminal
 
     if dry_run:
         terminal.print_plan(api.with_victims(scenario), only or ())
@@ -99,7 +99,7 @@ def audit(
     MEXMI_API_KEY. Use it only on services that you own or are authorised to test.
     """
     from mexmi_lab import api
-    from mexmi_lab.report.terminal import print_summary
+    from mexmi_lab.cli.terminal import print_summary
 
     begin_training(threads)
     found = api.audit(
@@ -129,7 +129,7 @@ def score(
 ) -> None:
     """Score finished attacks against the truth and the server's log."""
     from mexmi_lab import api
-    from mexmi_lab.report.terminal import print_summary
+    from mexmi_lab.cli.terminal import print_summary
 
     begin_training(threads)
     print_summary(api.score(prepared, attacks, database, out), out)
@@ -140,6 +140,6 @@ def report(
 ) -> None:
     """Draw a report again from its JSON file alone."""
     from mexmi_lab import api
-    from mexmi_lab.report.terminal import print_summary
+    from mexmi_lab.cli.terminal import print_summary
 
     print_summary(api.redraw(folder), folder)

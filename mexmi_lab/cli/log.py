@@ -63,7 +63,7 @@ def replay(
     database: DatabaseUrl = DEFAULT_DATABASE,
 ) -> None:
     """Run detectors over the log again, changing nothing. Default: the latest server's."""
-    from mexmi_lab.tables import print_table
+    from mexmi_lab.cli.tables import print_table
     from shared.config import parse
     from victim_service.detectors import watcher
     from victim_service.ledger.history import History

@@ -99,7 +99,7 @@ def init(
 
     The options from --outputs on describe the service at --url.
     """
-    from mexmi_lab import starter
+    from mexmi_lab.importing import starter
 
     lists = {
         "columns": _listed(columns),

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from mexmi_lab.cli.environment import secret_from
 from mexmi_lab.cli.options import (
     DEFAULT_DATABASE,
     DEMO_FOLDER,
@@ -15,7 +16,6 @@ from mexmi_lab.cli.options import (
     choices_from,
     detectors_from,
 )
-from mexmi_lab.environment import secret_from
 
 
 def serve(
@@ -51,7 +51,7 @@ def serve(
     MEXMI_API_KEY and MEXMI_ADMIN_KEY, if set, become the first key and the admin key.
     Otherwise they are made and shown once.
     """
-    from mexmi_lab import welcome
+    from mexmi_lab.cli import welcome
     from shared.config import parse
     from shared.errors import InputError
     from victim_service.process import cores, server
@@ -101,8 +101,8 @@ def serve(
 
 def _prepare_demo() -> None:
     from mexmi_lab import api
-    from mexmi_lab.evaluation import link_parties
-    from mexmi_lab.preparation import prepare_cached
+    from mexmi_lab.evaluation.running import link_parties
+    from mexmi_lab.preparation.folders import prepare_cached
 
     begin_training(None)
     (setup,) = api.with_victims("demo").setups().values()

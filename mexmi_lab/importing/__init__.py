@@ -5,9 +5,9 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from mexmi_lab import preflight
 from mexmi_lab.importing.from_onnx import from_onnx
-from mexmi_lab.importing.statement import Statement
+from mexmi_lab.importing.options import Statement
+from mexmi_lab.preparation import preflight
 from shared.config import parse
 from shared.datasets import Rows, as_source, read_rows, to_dataset
 from shared.datasets.labels import read_labels

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from mexmi_lab.importing.statement import Statement
+from mexmi_lab.importing.options import Statement
 from shared.config import parse
 from shared.errors import InputError
 from shared.files import file_digest

@@ -7,7 +7,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from mexmi_lab.importing.onnx_tables import match_table
-from mexmi_lab.importing.statement import Statement
+from mexmi_lab.importing.options import Statement
 from shared.config import parse
 from shared.datasets import Rows
 from shared.errors import InputError

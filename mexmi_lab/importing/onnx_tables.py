@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from mexmi_lab.importing.statement import Statement
+from mexmi_lab.importing.options import Statement
 from shared.datasets import Rows, cells, tables
 from shared.datasets.base import fold
 from shared.errors import InputError

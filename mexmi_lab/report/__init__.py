@@ -4,9 +4,9 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from mexmi_lab.auditing.record import Audit
 from mexmi_lab.report import audits, charts, details, figures, series, summary
-from mexmi_lab.results import Results
+from mexmi_lab.scoring.audit_results import Audit
+from mexmi_lab.scoring.results import Results
 from shared.files import write_bytes
 
 REPORT_FILE = "report.html"

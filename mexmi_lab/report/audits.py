@@ -1,8 +1,8 @@
 """An audit as sentences and table rows."""
 
-from mexmi_lab.auditing.record import Audit, Target
-from mexmi_lab.membership_metrics import Separation
 from mexmi_lab.report.figures import UNMEASURABLE, Table, inline, percent, ranged
+from mexmi_lab.scoring.audit_results import Audit, Target
+from mexmi_lab.scoring.membership_metrics import Separation
 
 NAMES = {"live": "the live API", "saved": "saved answers", "copy": "the stolen copy"}
 _MEASURES = ["AUC", "Found at 1% FPR", "Found at 0.1% FPR", "Accuracy", "Precision", "Recall"]

@@ -12,10 +12,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from mexmi_lab.intervals import Interval
-from mexmi_lab.membership_metrics import Separation
 from mexmi_lab.report.series import HONEST
-from mexmi_lab.results import Decision, RunResult
+from mexmi_lab.scoring.intervals import Interval
+from mexmi_lab.scoring.membership_metrics import Separation
+from mexmi_lab.scoring.results import Decision, RunResult
 from victim_service.detectors import Evidence
 
 # Okabe and Ito's colours, which stay distinct under colour blindness.

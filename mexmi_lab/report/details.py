@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from statistics import fmean, stdev
 
-from mexmi_lab.intervals import Interval
-from mexmi_lab.membership_metrics import Separation
 from mexmi_lab.report.figures import UNMEASURABLE, Table, count, inline, percent
-from mexmi_lab.results import Arena, Membership, RunResult
+from mexmi_lab.scoring.intervals import Interval
+from mexmi_lab.scoring.membership_metrics import Separation
+from mexmi_lab.scoring.results import Arena, Membership, RunResult
 
 CONTRASTS = {"same_distribution": "same-distribution", "foreign": "foreign"}
 

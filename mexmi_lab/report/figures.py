@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
 
-from mexmi_lab.intervals import Interval
+from mexmi_lab.scoring.intervals import Interval
 
 UNMEASURABLE = "too few to measure"
 DETECTOR_NAMES = {"prada": "PRADA", "confidence": "the confidence detector"}

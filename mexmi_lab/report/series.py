@@ -1,9 +1,9 @@
 """What each of the reports' charts shows."""
 
-from mexmi_lab.decisions import contenders
-from mexmi_lab.membership_metrics import Separation
 from mexmi_lab.report.details import membership_sources
-from mexmi_lab.results import Arena, Results, RunResult
+from mexmi_lab.scoring.decisions import contenders
+from mexmi_lab.scoring.membership_metrics import Separation
+from mexmi_lab.scoring.results import Arena, Results, RunResult
 from victim_service.detectors import Evidence
 
 HONEST = "honest client"

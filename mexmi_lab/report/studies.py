@@ -3,9 +3,9 @@
 from pathlib import Path
 from statistics import fmean
 
-from mexmi_lab.intervals import Interval
 from mexmi_lab.report import REPORT_FILE, write_page
 from mexmi_lab.report.figures import Table, ranged
+from mexmi_lab.scoring.intervals import Interval
 from mexmi_lab.study.record import Setting, StudyResults
 
 

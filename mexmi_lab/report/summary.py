@@ -5,11 +5,11 @@ import io
 from statistics import fmean
 
 from attacker_client.extraction.records import ENDINGS
-from mexmi_lab.decisions import contenders
-from mexmi_lab.intervals import Interval
 from mexmi_lab.report import audits
 from mexmi_lab.report.figures import DETECTOR_NAMES, Table, count, inline, percent, ranged
-from mexmi_lab.results import SKIPPED, Arena, Decision, Results
+from mexmi_lab.scoring.decisions import contenders
+from mexmi_lab.scoring.intervals import Interval
+from mexmi_lab.scoring.results import SKIPPED, Arena, Decision, Results
 from shared.files import as_text
 
 

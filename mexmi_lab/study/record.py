@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
-from mexmi_lab.intervals import Interval
+from mexmi_lab.scoring.intervals import Interval
 from shared.config import StrictModel, expand_kind
 from shared.files import Record
 from shared.learning.classical import AnyClassical

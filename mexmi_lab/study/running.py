@@ -15,9 +15,9 @@ from attacker_client.audit.audit_set import Brief
 from attacker_client.audit.ml_leaks import NOISE_QUERIES
 from attacker_client.audit.references import Reference
 from mexmi_lab.auditing import scoring
-from mexmi_lab.intervals import Interval, over_seeds
-from mexmi_lab.jobs import Share, run_or_raise
-from mexmi_lab.membership_metrics import Separation, separation
+from mexmi_lab.processes.jobs import Share, run_or_raise
+from mexmi_lab.scoring.intervals import Interval, over_seeds
+from mexmi_lab.scoring.membership_metrics import Separation, separation
 from mexmi_lab.study.record import Outcome, Setting, Study, StudyResults
 from shared.datasets import Dataset, Reading, hub, load_dataset
 from shared.errors import InputError, MexmiError

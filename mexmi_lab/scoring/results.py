@@ -3,10 +3,10 @@
 from typing import Any, ClassVar
 
 from attacker_client.extraction.records import Ending
-from mexmi_lab.auditing.record import Audit
-from mexmi_lab.intervals import Interval
-from mexmi_lab.membership_metrics import Separation
-from mexmi_lab.truth import TruthRecord
+from mexmi_lab.preparation.truth import TruthRecord
+from mexmi_lab.scoring.audit_results import Audit
+from mexmi_lab.scoring.intervals import Interval
+from mexmi_lab.scoring.membership_metrics import Separation
 from shared.config import StrictModel
 from shared.files import Record
 from shared.learning.hardware import Hardware

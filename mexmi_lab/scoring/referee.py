@@ -11,13 +11,13 @@ from attacker_client.extraction import records
 from attacker_client.extraction.loop import Given, copy_after
 from attacker_client.extraction.settings import AttackSettings
 from attacker_client.scorers import Verdicts
-from mexmi_lab.intervals import Interval, proportion
-from mexmi_lab.log_review import LogReview, review
-from mexmi_lab.membership_metrics import Separation, separation
-from mexmi_lab.preparation import POOL, TRUTH, VICTIM
-from mexmi_lab.results import DirectResult, FirstAlarm, Membership, Mix, Point, RunResult
-from mexmi_lab.setup import PoolMix
-from mexmi_lab.truth import Origin, Truth
+from mexmi_lab.preparation.folders import POOL, TRUTH, VICTIM
+from mexmi_lab.preparation.truth import Origin, Truth
+from mexmi_lab.scenario.setup import PoolMix
+from mexmi_lab.scoring.intervals import Interval, proportion
+from mexmi_lab.scoring.log_review import LogReview, review
+from mexmi_lab.scoring.membership_metrics import Separation, separation
+from mexmi_lab.scoring.results import DirectResult, FirstAlarm, Membership, Mix, Point, RunResult
 from shared.datasets.pool import Pool
 from shared.errors import InputError
 from shared.files import read_array

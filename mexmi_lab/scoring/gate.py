@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field, PositiveInt
 
-from mexmi_lab.results import Arena, Check, Decision
+from mexmi_lab.scoring.results import Arena, Check, Decision
 from shared.config import StrictModel
 from shared.errors import InputError
 

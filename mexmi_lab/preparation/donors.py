@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from attacker_client.extraction.settings import AttackSettings
-from mexmi_lab.preparation import TRUTH
-from mexmi_lab.truth import TruthRecord
+from mexmi_lab.preparation.folders import TRUTH
+from mexmi_lab.preparation.truth import TruthRecord
 from shared.datasets import read_rows, to_dataset
 from shared.files import content_key
 from shared.learning.checkpoints import save_weights

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from attacker_client.client.connection import Connection, Stopped
 from attacker_client.client.dialects import dialect_for
-from mexmi_lab.intervals import Interval, Z, mean_of, proportion
-from mexmi_lab.results import HonestCost
-from mexmi_lab.truth import Truth
+from mexmi_lab.preparation.truth import Truth
+from mexmi_lab.scoring.intervals import Interval, Z, mean_of, proportion
+from mexmi_lab.scoring.results import HonestCost
 from shared.modalities import Inputs
 from shared.modalities.task import Task
 from shared.models.bundle import Bundle

@@ -4,14 +4,14 @@ import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
-from mexmi_lab.auditing.record import Audit
-from mexmi_lab.evaluation import plan
+from mexmi_lab.cli.tables import print_table
+from mexmi_lab.evaluation.running import plan
 from mexmi_lab.report import AUDIT_FILE, REPORT_FILE, audits, details, studies, summary
 from mexmi_lab.report.figures import Table
-from mexmi_lab.results import Results
-from mexmi_lab.scenario import Scenario
+from mexmi_lab.scenario.schema import Scenario
+from mexmi_lab.scoring.audit_results import Audit
+from mexmi_lab.scoring.results import Results
 from mexmi_lab.study.record import StudyResults
-from mexmi_lab.tables import print_table
 
 
 def print_summary(found: Results | StudyResults | Audit, folder: Path) -> None:

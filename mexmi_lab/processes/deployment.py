@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from mexmi_lab.scenario import Defence
+from mexmi_lab.scenario.schema import Defence
 from shared.errors import MexmiError
 from shared.modalities.task import MODEL_NAME
 from victim_service.ledger.accounts import Accounts, NewKey, new_secret

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mexmi_lab.setup import OWN_TRAIN_SPLIT, Data, Setup
+from mexmi_lab.scenario.setup import OWN_TRAIN_SPLIT, Data, Setup
 from shared.datasets import Dataset, load_foreign, read_rows, source_digest, to_dataset
 from shared.datasets.base import fold
 from shared.datasets.cells import label_text

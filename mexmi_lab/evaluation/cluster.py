@@ -12,8 +12,8 @@ from typing import Any
 
 import torch
 
-from mexmi_lab.cells import Cell
-from mexmi_lab.jobs import attempt
+from mexmi_lab.evaluation.cells import Cell
+from mexmi_lab.processes.jobs import attempt
 from shared.config import StrictModel
 from shared.errors import InputError, MexmiError
 from shared.progress import track

@@ -8,15 +8,15 @@ from pathlib import Path
 
 import torch
 
-from mexmi_lab.auditing.record import Audit
-from mexmi_lab.cells import AttackCell, AuditCell, Cell, MlLeaksCell
-from mexmi_lab.decisions import decide
-from mexmi_lab.jobs import Share, attempt, run_all
-from mexmi_lab.preparation import MODELS, POOL, TRUTH, VICTIM, prepare_cached
+from mexmi_lab.evaluation.cells import AttackCell, AuditCell, Cell, MlLeaksCell
+from mexmi_lab.preparation.folders import MODELS, POOL, TRUTH, VICTIM, prepare_cached
+from mexmi_lab.preparation.truth import TruthRecord
+from mexmi_lab.processes.jobs import Share, attempt, run_all
 from mexmi_lab.report import write_report
-from mexmi_lab.results import SKIPPED, Arena, DirectResult, Missing, Results, RunResult
-from mexmi_lab.scenario import Defence, Scenario
-from mexmi_lab.truth import TruthRecord
+from mexmi_lab.scenario.schema import Defence, Scenario
+from mexmi_lab.scoring.audit_results import Audit
+from mexmi_lab.scoring.decisions import decide
+from mexmi_lab.scoring.results import SKIPPED, Arena, DirectResult, Missing, Results, RunResult
 from shared.config import StrictModel
 from shared.errors import MexmiError
 from shared.files import sole_use, write_bytes
@@ -99,7 +99,7 @@ def _run(
     work: list[tuple[Cell, Path, Path]], shares: tuple[int, int], scheduler: str | None
 ) -> Iterator[tuple[int, Outcome]]:
     if scheduler and work:
-        from mexmi_lab.cluster import run_on_cluster
+        from mexmi_lab.evaluation.cluster import run_on_cluster
 
         return run_on_cluster(scheduler, work)
     jobs, threads = shares

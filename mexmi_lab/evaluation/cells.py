@@ -18,21 +18,22 @@ from attacker_client.audit.attacks import Case, run_attacks
 from attacker_client.audit.ml_leaks import NOISE_QUERIES, infer_members
 from attacker_client.client.connection import Connection
 from attacker_client.extraction.loop import Given, attack
-from mexmi_lab import endpoint, honest
 from mexmi_lab.auditing import running, scoring
 from mexmi_lab.auditing.candidates import draw
-from mexmi_lab.auditing.record import Audit, Target
-from mexmi_lab.auditing.settings import AuditSettings
-from mexmi_lab.donors import donor_for
-from mexmi_lab.jobs import Share
-from mexmi_lab.launcher import Site
-from mexmi_lab.log_review import evidence_of
-from mexmi_lab.preparation import TRUTH, VICTIM
-from mexmi_lab.referee import Referee
-from mexmi_lab.results import DirectResult, RunResult
-from mexmi_lab.scenario import Attacker, Defence, Honest
-from mexmi_lab.setup import Setup
-from mexmi_lab.truth import Origin, Truth, TruthRecord
+from mexmi_lab.evaluation import honest
+from mexmi_lab.preparation import endpoint
+from mexmi_lab.preparation.donors import donor_for
+from mexmi_lab.preparation.folders import TRUTH, VICTIM
+from mexmi_lab.preparation.truth import Origin, Truth, TruthRecord
+from mexmi_lab.processes.deployment import Site
+from mexmi_lab.processes.jobs import Share
+from mexmi_lab.scenario.audit_settings import AuditSettings
+from mexmi_lab.scenario.schema import Attacker, Defence, Honest
+from mexmi_lab.scenario.setup import Setup
+from mexmi_lab.scoring.audit_results import Audit, Target
+from mexmi_lab.scoring.log_review import evidence_of
+from mexmi_lab.scoring.referee import Referee
+from mexmi_lab.scoring.results import DirectResult, RunResult
 from shared.config import StrictModel
 from shared.files import content_key
 

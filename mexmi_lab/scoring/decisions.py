@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from math import hypot
 from statistics import fmean
 
-from mexmi_lab.intervals import Interval, over_seeds, proportion
-from mexmi_lab.results import Arena, Decision, HonestCost, Reached, RunResult
+from mexmi_lab.scoring.intervals import Interval, over_seeds, proportion
+from mexmi_lab.scoring.results import Arena, Decision, HonestCost, Reached, RunResult
 
 
 def decide(arenas: Sequence[Arena], target_fidelity: float) -> list[Decision]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mexmi_lab.setup import Setup
+from mexmi_lab.scenario.setup import Setup
 from shared.datasets import Dataset
 from shared.errors import InputError
 from shared.protocols.answers import Indices

@@ -2,10 +2,10 @@
 
 from typing import ClassVar, Literal
 
-from mexmi_lab.auditing.settings import AuditSettings
-from mexmi_lab.intervals import Interval
-from mexmi_lab.membership_metrics import Separation
-from mexmi_lab.truth import TruthRecord
+from mexmi_lab.preparation.truth import TruthRecord
+from mexmi_lab.scenario.audit_settings import AuditSettings
+from mexmi_lab.scoring.intervals import Interval
+from mexmi_lab.scoring.membership_metrics import Separation
 from shared.config import StrictModel
 from shared.files import Record
 

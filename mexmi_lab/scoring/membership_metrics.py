@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy import stats
 from sklearn.metrics import roc_auc_score, roc_curve
 
-from mexmi_lab.intervals import Interval, Z, proportion
+from mexmi_lab.scoring.intervals import Interval, Z, proportion
 from shared.config import StrictModel
 
 Flags = NDArray[np.bool_]

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from mexmi_lab import endpoint, loading, preflight
-from mexmi_lab.setup import Setup
-from mexmi_lab.splitting import Parts, split
-from mexmi_lab.truth import Origin, Truth, TruthRecord
+from mexmi_lab.preparation import endpoint, loading, preflight
+from mexmi_lab.preparation.splitting import Parts, split
+from mexmi_lab.preparation.truth import Origin, Truth, TruthRecord
+from mexmi_lab.scenario.setup import Setup
 from shared.config import differences
 from shared.datasets import Dataset
 from shared.datasets.pool import Pool, PoolRecord

@@ -11,9 +11,9 @@ from pydantic import Field, NonNegativeInt, PositiveInt, StringConstraints
 
 from attacker_client.client.connection import without_query
 from attacker_client.extraction.settings import AttackSettings
-from mexmi_lab.auditing.settings import AuditSettings
-from mexmi_lab.gate import Gate
-from mexmi_lab.setup import OWN_TRAIN_SPLIT, Data, PoolMix, Setup, Splits
+from mexmi_lab.scenario.audit_settings import AuditSettings
+from mexmi_lab.scenario.setup import OWN_TRAIN_SPLIT, Data, PoolMix, Setup, Splits
+from mexmi_lab.scoring.gate import Gate
 from mexmi_lab.study.record import Study
 from shared.config import StrictModel, parse
 from shared.datasets import BUNDLED, is_named
@@ -23,7 +23,7 @@ from victim_service.ledger.accounts import Terms
 from victim_service.policy import AnswerPolicy
 from victim_service.settings import Detection
 
-_BUILT_IN = files("mexmi_lab") / "scenarios"
+_BUILT_IN = files("mexmi_lab.scenario") / "built_in"
 _DEFAULT_ATTACKERS: dict[str, dict[str, Any]] = {"random": {}, "mexmi": {}, "mexmi-plus": {}}
 ONLY_VICTIM, ONLY_DEFENCE = "victim", "current"
 

@@ -10,8 +10,8 @@ from attacker_client.client.connection import Connection
 from attacker_client.client.journal import Journal
 from attacker_client.client.query_all import survey
 from attacker_client.client.v2_metadata import ModelCard, v2_model_path
-from mexmi_lab import preflight
-from mexmi_lab.environment import secret_from
+from mexmi_lab.cli.environment import secret_from
+from mexmi_lab.preparation import preflight
 from shared.datasets.pool import Pool
 from shared.errors import InputError
 from shared.files import content_key

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from mexmi_lab import loading
-from mexmi_lab.setup import OWN_TRAIN_SPLIT, Data
+from mexmi_lab.preparation import loading
+from mexmi_lab.scenario.setup import OWN_TRAIN_SPLIT, Data
 from shared.config import parse
 from shared.datasets import UNLABELLED, Rows, as_source, is_named, read_rows
 from shared.errors import InputError
@@ -85,7 +85,9 @@ def init(
     fields = chosen.model_dump(mode="json", exclude_defaults=True) | {"kind": chosen.kind}
     # TOML's strings and arrays are written as JSON's are.
     environment = Environment(
-        loader=PackageLoader("mexmi_lab", "."), undefined=StrictUndefined, trim_blocks=True
+        loader=PackageLoader("mexmi_lab.importing", "."),
+        undefined=StrictUndefined,
+        trim_blocks=True,
     )
     environment.filters["toml"] = lambda value: json.dumps(value, ensure_ascii=False)
     text = environment.get_template("starter.toml.j2").render(

@@ -1,0 +1,1 @@
+"""Running a scenario's cells, here or on a cluster."""

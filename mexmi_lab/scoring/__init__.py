@@ -1,0 +1,1 @@
+"""From finished attacks to figures, decisions and the records that hold them."""
