@@ -21,7 +21,7 @@ from mexmi_lab.scoring.results import Results
 from tests.support.processes import MEXMI, environment, free_port
 from tests.support.scenarios import QUICK_ATTACK_TOML, with_models_of
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 

@@ -88,7 +88,7 @@ def test_json_as_kserve_and_mlserver_send_it(server, key, digits):
 
 
 def test_the_documented_art_callback(server, key, victim, digits, monkeypatch, tmp_path):
-    manual = (Path(__file__).parents[1] / "docs/http-api.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/http-api.md").read_text()
     snippet = next(
         c for c in re.findall(r"```python\n(.*?)```", manual, re.DOTALL) if "BlackBox" in c
     )

@@ -20,7 +20,7 @@ from shared.models.bundle import Bundle
 from tests.support import processes
 from tests.support.processes import API_KEY, Server, environment, mexmi
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 ENVIRONMENT = ROOT / ".tools/installed"
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]

@@ -9,7 +9,7 @@ from mexmi_lab.scoring.results import Results
 from tests.support.processes import mexmi
 from tests.support.scenarios import TINY, with_models_of
 
-EXAMPLE = Path(__file__).parents[1] / "examples/plugin"
+EXAMPLE = Path(__file__).parents[2] / "examples/plugin"
 TABLES = """
 [api]
 perturb = [{ kind = "flatten", share = 0.5 }]

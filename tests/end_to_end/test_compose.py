@@ -16,7 +16,7 @@ from tests.support.postgres import Postgres
 from tests.support.processes import MEXMI, environment, free_port, wait_until
 from tests.support.scenarios import timeless
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
 
 
