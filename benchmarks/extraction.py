@@ -13,17 +13,17 @@ import numpy as np
 from attacker_client.client.connection import Connection
 from attacker_client.client.journal import Journal
 from attacker_client.client.oracle import Answered
-from attacker_client.client.query_all import survey
+from attacker_client.client.query_all import query_all
 from benchmarks.ingredients import VARIANTS, copy_from
 from benchmarks.knockoff import steal
 from benchmarks.runs import Lab, conclude, spread
 from mexmi_lab import api
 from mexmi_lab.preparation.truth import Truth
-from mexmi_lab.processes.deployment import Site
+from mexmi_lab.processes.deployment import LocalDeployment
 from mexmi_lab.scenario.schema import Defence
 from shared.datasets.pool import Pool
 from shared.learning.training import predict
-from shared.learning.training_job import Lesson
+from shared.learning.training_job import TrainingJob
 from shared.models.bundle import Bundle
 
 SEEDS = [0, 1, 2]
@@ -72,10 +72,10 @@ class Benchmark:
     def against_server(self, attack):
         with (
             tempfile.TemporaryDirectory() as name,
-            Site.open(self.prepared / "victim", Defence(), Path(name)) as site,
+            LocalDeployment.open(self.prepared / "victim", Defence(), Path(name)) as deployment,
         ):
-            key = site.new_key()[1]
-            with site.served() as url:
+            key = deployment.new_key()[1]
+            with deployment.served() as url:
                 return attack(url, key, Path(name))
 
     def art(self, queries, rate, augmented, seed):
@@ -142,8 +142,8 @@ class Benchmark:
     def ceiling(self):
         truth, victim = self.truth, self.truth.record.setup.victim
         task, rows = truth.record.task, (truth.victim_inputs, truth.victim_labels)
-        lesson = Lesson(task, victim.learner(task.inputs), victim.recipe, *rows, 1, "victim")
-        twin = Bundle(lesson.bundle_in(self.lab.out / "cache/models"))
+        job = TrainingJob(task, victim.learner(task.inputs), victim.recipe, *rows, 1, "victim")
+        twin = Bundle(job.bundle_in(self.lab.out / "cache/models"))
         self.note(
             "the victim, retrained with another seed",
             [self.agreement(twin.probabilities(truth.test_inputs))],
@@ -156,7 +156,7 @@ class Benchmark:
                 task, inputs = self.pool.task, self.pool.inputs[rows]
                 with (
                     Connection(url, key) as connection,
-                    survey("It", len(rows), task, connection, Journal(folder), "run") as ask,
+                    query_all("It", len(rows), task, connection, Journal(folder), "run") as ask,
                 ):
                     held = Answered(inputs, rows, ask("all", inputs))
                 return self.fidelity_of(copy_from(variant, self.pool, held, seed))

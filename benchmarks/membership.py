@@ -11,17 +11,17 @@ import numpy as np
 import torch
 
 from attacker_client.audit import targets
-from attacker_client.audit.attacks import Case, run_attacks
+from attacker_client.audit.attacks import AttackInputs, run_attacks
 from attacker_client.client.connection import Connection
 from benchmarks.runs import Lab, conclude, spread
 from mexmi_lab.auditing.candidates import draw
 from mexmi_lab.auditing.running import train_references
 from mexmi_lab.preparation.truth import Truth
-from mexmi_lab.processes.deployment import Site
-from mexmi_lab.processes.jobs import Share
+from mexmi_lab.processes.deployment import LocalDeployment
+from mexmi_lab.processes.jobs import CpuBudget
 from mexmi_lab.scenario.audit_settings import AuditSettings
 from mexmi_lab.scenario.schema import Defence
-from mexmi_lab.scoring.membership_metrics import separation
+from mexmi_lab.scoring.membership_metrics import roc_metrics
 
 VIEWS = 2
 
@@ -73,25 +73,29 @@ def main():
     prepared = lab.prepared("cifar10")
     truth = Truth.read(prepared / "truth")
     candidates = draw(truth, AuditSettings(views=VIEWS))
-    brief, is_member, folder = candidates.brief, candidates.is_member, lab.out / "membership"
-    models = train_references(
-        truth, candidates, range(3), prepared, lab.out / "cache/models", Share()
+    audit_set, is_member, folder = (
+        candidates.audit_set,
+        candidates.is_member,
+        lab.out / "membership",
     )
-    with Site.open(prepared / "victim", Defence(detectors=()), folder) as site:
-        (key,) = site.keys_for("audit", 1)
-        with site.served() as url, Connection(url, key) as connection:
-            heard = targets.from_service(brief, connection, folder / "answers")
-    single = draw(truth, AuditSettings()).brief
+    models = train_references(
+        truth, candidates, range(3), prepared, lab.out / "cache/models", CpuBudget()
+    )
+    with LocalDeployment.open(prepared / "victim", Defence(detectors=()), folder) as deployment:
+        (key,) = deployment.keys_for("audit", 1)
+        with deployment.served() as url, Connection(url, key) as connection:
+            target_outputs = targets.from_service(audit_set, connection, folder / "answers")
+    single = draw(truth, AuditSettings()).audit_set
     print(f"{is_member.sum():,} members, {(~is_member).sum():,} non-members")
-    print(f"Queries: {brief.queries:,} with {VIEWS} views, {single.queries:,} with one")
+    print(f"Queries: {audit_set.queries:,} with {VIEWS} views, {single.queries:,} with one")
     measured, leads = {}, []
     for seed, pairs in enumerate(itertools.combinations(range(3), 2)):
         references = [model for number, model in enumerate(models) if number // 2 in pairs]
-        case = Case(brief, heard, references)
+        case = AttackInputs(audit_set, target_outputs, references)
         found = {name: guess.scores for name, guess in run_attacks(case).items()}
-        plain = Case(
+        plain = AttackInputs(
             single,
-            targets.Heard(heard.views[:1], heard.noise),
+            targets.TargetOutputs(target_outputs.views[:1], target_outputs.noise),
             [type(r)(r.inside, r.views[:1]) for r in references],
         )
         found["combined, one view"] = run_attacks(plain)["combined"].scores
@@ -99,7 +103,7 @@ def main():
             *((n, s, is_member) for n, s in found.items()),
             *art_scores(case, is_member, seed),
         ]:
-            measured.setdefault(name, []).append(separation(scores, among, among))
+            measured.setdefault(name, []).append(roc_metrics(scores, among, among))
         rmia = max(("rmia-offline", "rmia-online"), key=lambda name: tpr(found[name], is_member))
         leads.append(paired_lead(found["combined"], found[rmia], is_member))
     print(f"{'Attack':<22}{'AUC':>16}{'TPR % at 1%':>16}{'at 0.1%':>16}")

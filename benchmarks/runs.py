@@ -53,7 +53,7 @@ class Lab:
             if not (folder / shared).exists():
                 (folder / shared).symlink_to(self.out / shared)
         results = api.evaluate(scenario, folder, data=self.options.data)
-        assert not results.exit_code, [arena.missing for arena in results.arenas]
+        assert not results.exit_code, [condition.missing for condition in results.arenas]
         return results
 
 

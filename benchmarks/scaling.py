@@ -21,10 +21,10 @@ from sklearn.linear_model import LogisticRegression
 from attacker_client.client.connection import Connection
 from attacker_client.client.dialects import dialect_for
 from attacker_client.client.oracle import Answered
-from attacker_client.scorers import Scorer, Start
+from attacker_client.scorers import Scorer, ScorerContext
 from attacker_client.strategies import Knowledge, Strategy
 from benchmarks.runs import conclude
-from shared.datasets import Reading, load_dataset
+from shared.datasets import ReadOptions, load_dataset
 from shared.datasets.pool import Pool
 from shared.learning.checkpoints import save_bundle
 from shared.learning.networks import default_network
@@ -138,7 +138,7 @@ def readers(scale, folder):
         yield (
             f"reading {name}",
             f"{len(rows):,} rows",
-            partial(load_dataset, f"t.{name}", folder, Reading(kind="table")),
+            partial(load_dataset, f"t.{name}", folder, ReadOptions(kind="table")),
         )
     for number, image in enumerate(images.noise(500 * scale, RNG)):
         (path := folder / f"images/{number % 2}/{number}.png").parent.mkdir(
@@ -208,7 +208,7 @@ def attacker(scale, _):
             size,
             partial(strategy.propose, knowledge, knowledge.unqueried, 100, RNG),
         )
-    start = Start(pool, held, held.answers, network, FastRecipe(epochs=1, min_steps=20), 0)
+    start = ScorerContext(pool, held, held.answers, network, FastRecipe(epochs=1, min_steps=20), 0)
     for name in ("unsupervised", "shadow"):
         scorer = TypeAdapter(Scorer).validate_python(name)
         yield (

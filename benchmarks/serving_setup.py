@@ -9,7 +9,7 @@ from torch import nn
 
 from shared.learning.checkpoints import save_bundle
 from shared.learning.networks.base import Architecture, Classifier
-from shared.learning.networks.layers import Pixels, conv_unit
+from shared.learning.networks.layers import PixelScaling, conv_unit
 from shared.learning.recipes import FastRecipe
 from shared.learning.training import Examples, fit
 from shared.models.bundle import Bundle, BundleRecord
@@ -17,7 +17,7 @@ from shared.models.onnx_session import open_session
 from shared.models.runtimes.base import CHUNK_ROWS, MODEL_FILE
 from victim_service.detectors.calibration import calibrate
 from victim_service.ledger.accounts import Accounts, NewKey
-from victim_service.ledger.charging import Charger, Entry
+from victim_service.ledger.charging import Charger, ScoredRequest
 from victim_service.ledger.database import Database
 from victim_service.policy import AnswerPolicy
 
@@ -29,7 +29,9 @@ class FourBlocks(Architecture):
     def layers(self, inputs, classes):
         widths = zip((3, 32, 64, 128), (32, 64, 128, 128), strict=True)
         blocks = [nn.Sequential(conv_unit(a, b), nn.MaxPool2d(2)) for a, b in widths]
-        return Classifier(Pixels(), nn.Sequential(*blocks, nn.Flatten(), nn.Linear(512, classes)))
+        return Classifier(
+            PixelScaling(), nn.Sequential(*blocks, nn.Flatten(), nn.Linear(512, classes))
+        )
 
 
 def trained_model(dataset, folder):
@@ -72,5 +74,5 @@ def fill_ledger(url, model, images, keys, queries):
         charger = Charger(database, lambda *_: False)
         for _ in range(queries // (10 * keys)):
             chosen = zip(ids * 10, rng.integers(len(rows), size=10 * keys), strict=True)
-            charger.commit([Entry(key, "v2", None, *rows[i]) for key, i in chosen])
+            charger.commit([ScoredRequest(key, "v2", None, *rows[i]) for key, i in chosen])
     return secrets

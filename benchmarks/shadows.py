@@ -15,7 +15,7 @@ from scipy import stats
 
 from attacker_client.client.oracle import Answered
 from attacker_client.extraction.settings import AttackSettings
-from attacker_client.scorers import Start
+from attacker_client.scorers import ScorerContext
 from attacker_client.scorers.shadow import Shadow, top_three
 from mexmi_lab.cli.tables import print_table
 from mexmi_lab.preparation.donors import donor_for
@@ -71,7 +71,9 @@ def main():
     for kind in KINDS:
         for steps in STEPS:
             recipe = FastRecipe(epochs=1, min_steps=steps)
-            start = Start(pool, initial, Answers.join([]), network, recipe, options.seed, donor)
+            start = ScorerContext(
+                pool, initial, Answers.join([]), network, recipe, options.seed, donor
+            )
             judge = Shadow(few_shot=kind).build(start)
             outputs = judge.training_outputs
             _, its_losses, its_confidence = by_class(outputs, initial.answers.labels[:, 0])

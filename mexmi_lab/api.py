@@ -12,7 +12,7 @@ from mexmi_lab.evaluation import running as evaluation
 from mexmi_lab.preparation import endpoint
 from mexmi_lab.preparation import folders as preparation
 from mexmi_lab.preparation.truth import TruthRecord
-from mexmi_lab.processes.jobs import Share
+from mexmi_lab.processes.jobs import CpuBudget
 from mexmi_lab.report import write_audit, write_report
 from mexmi_lab.report.studies import write_study
 from mexmi_lab.scenario.audit_settings import AuditSettings
@@ -20,7 +20,7 @@ from mexmi_lab.scenario.schema import ONLY_DEFENCE, ONLY_VICTIM, Scenario, load_
 from mexmi_lab.scoring.audit_results import Audit
 from mexmi_lab.scoring.decisions import decide
 from mexmi_lab.scoring.referee import Referee
-from mexmi_lab.scoring.results import Arena, Results
+from mexmi_lab.scoring.results import Condition, Results
 from mexmi_lab.study.record import Study, StudyResults
 from mexmi_lab.study.running import run_study
 from shared.config import parse
@@ -48,9 +48,9 @@ def evaluate(
     if isinstance(loaded, Study):
         if only or scheduler:
             raise InputError("A study takes neither --only nor --scheduler.")
-        write_study(found := run_study(loaded, Path(out), _path(data), Share(jobs)), Path(out))
+        write_study(found := run_study(loaded, Path(out), _path(data), CpuBudget(jobs)), Path(out))
         return found
-    return evaluation.evaluate(loaded, Path(out), _path(data), only, Share(jobs), scheduler)
+    return evaluation.evaluate(loaded, Path(out), _path(data), only, CpuBudget(jobs), scheduler)
 
 
 def prepare(scenario: ScenarioLike, out: Place, *, data: Place | None = None) -> TruthRecord:
@@ -68,15 +68,15 @@ def attack(
     api_key: str | None = None,
     donor: Place | None = None,
     **settings: object,
-) -> records.Outcome:
+) -> records.AttackOutcome:
     """Copy a served model. `settings` needs a `budget`; the key defaults to MEXMI_API_KEY."""
     api_key = api_key or endpoint.api_key()
     with endpoint.connect(url, api_key) as connection:
         chosen = AttackSettings.of(preset, {}, **settings)
-        given = extraction.Given(donor=Path(donor, WEIGHTS_FILE) if donor else None)
+        privileged = extraction.PrivilegedInputs(donor=Path(donor, WEIGHTS_FILE) if donor else None)
         service = records.ServiceMark.of(url, api_key)
         return extraction.attack(
-            [connection], Pool.read(Path(pool)), chosen, Path(out), given, service=service
+            [connection], Pool.read(Path(pool)), chosen, Path(out), privileged, service=service
         )
 
 
@@ -103,7 +103,9 @@ def audit(
         prepared = preparation.prepare_cached(setup, Path(out), _path(data))
     sources = running.Sources(url, api_key or endpoint.api_key(), _path(answers), _path(copy), api)
     write_audit(
-        found := running.audit(prepared, Path(out), chosen, sources, Share(jobs), _path(scores)),
+        found := running.audit(
+            prepared, Path(out), chosen, sources, CpuBudget(jobs), _path(scores)
+        ),
         Path(out),
     )
     return found
@@ -116,7 +118,7 @@ def score(prepared: Place, attacks: Sequence[Place], database: str, out: Place) 
         names = list(map(str, attacks))
     with Database.open(database, create=False) as ledger:
         referee = Referee(Path(prepared), ledger)
-        arena = Arena(
+        condition = Condition(
             name=ONLY_DEFENCE,
             victim=ONLY_VICTIM,
             defence=ONLY_DEFENCE,
@@ -130,11 +132,11 @@ def score(prepared: Place, attacks: Sequence[Place], database: str, out: Place) 
     target = Scenario.model_fields["target_fidelity"].default
     results = Results(
         version=version("mexmi-lab"),
-        scenario=Path(arena.prepared.setup.data.source).name,
+        scenario=Path(condition.prepared.setup.data.source).name,
         settings={},
         target_fidelity=target,
-        arenas=[arena],
-        decisions=decide([arena], target),
+        arenas=[condition],
+        decisions=decide([condition], target),
         gate=None,
     )
     write_report(results, Path(out))

@@ -15,7 +15,7 @@ from shared.modalities import Inputs
 from shared.models.bundle import Bundle
 from shared.protocols.answers import Answers, Floats
 from victim_service.api.refusals import Reason, Refusal, ledger_unavailable
-from victim_service.ledger.charging import Charger, Entry, Outcome
+from victim_service.ledger.charging import Charger, ChargeResult, ScoredRequest
 from victim_service.ledger.database import LedgerError
 from victim_service.policy import AnswerPolicy
 from victim_service.process import cores
@@ -35,7 +35,7 @@ class _Job:
     protocol: str
     idempotency_key: str | None
     inputs: Inputs
-    result: asyncio.Future[Outcome]
+    result: asyncio.Future[ChargeResult]
     claimed: int = 0
     scored: int = 0
     pieces: dict[int, Floats] = field(default_factory=dict)
@@ -66,7 +66,7 @@ class Pipeline:
 
     def submit(
         self, key_id: int, protocol: str, idempotency_key: str | None, inputs: Inputs
-    ) -> asyncio.Future[Outcome]:
+    ) -> asyncio.Future[ChargeResult]:
         if not self._arrived:
             # Waking a thread once the loop has read all it can spares a fight for the interpreter.
             self._loop.call_soon(self._hand_over)
@@ -133,14 +133,14 @@ class Pipeline:
                 finished.append(job)
         return finished
 
-    def _commit(self, jobs: list[_Job]) -> list[tuple[_Job, Outcome]]:
+    def _commit(self, jobs: list[_Job]) -> list[tuple[_Job, ChargeResult]]:
         raw = np.concatenate([job.pieces[at] for job in jobs for at in sorted(job.pieces)])
         inputs_of = partial(np.concatenate, [job.inputs for job in jobs])
         with np.errstate(invalid="ignore"):  # Rows that are not finite are refused below.
             served = self._policy.apply(raw, lambda: self._model.seeds(inputs_of()))
         finite = (np.isfinite(raw).all(axis=1) & np.isfinite(served.scores).all(axis=1)).tolist()
         pack = self._model.task.inputs.pack
-        failed: list[tuple[_Job, Outcome]] = []
+        failed: list[tuple[_Job, ChargeResult]] = []
         sound, entries, end = [], [], 0
         for job in jobs:
             rows = slice(end, end := end + job.scored)
@@ -151,14 +151,14 @@ class Pipeline:
             inputs = pack(job.inputs).tobytes()
             sound.append(job)
             entries.append(
-                Entry(
+                ScoredRequest(
                     job.key_id, job.protocol, job.idempotency_key, inputs, raw[rows], served[rows]
                 )
             )
         return failed + list(zip(sound, self._charger.commit(entries), strict=True))
 
 
-def _deliver(settled: list[tuple[_Job, Outcome]]) -> None:
+def _deliver(settled: list[tuple[_Job, ChargeResult]]) -> None:
     for job, outcome in settled:
         if not job.result.cancelled():
             job.result.set_result(outcome)

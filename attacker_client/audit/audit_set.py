@@ -11,7 +11,7 @@ from shared.randomness import stream
 
 
 @dataclass(frozen=True)
-class Brief:
+class AuditSet:
     task: Task
     inputs: Inputs
     """The shuffled candidates, then the population: rows known not to be members."""

@@ -9,7 +9,7 @@ from typing import ClassVar
 
 from attacker_client.client.connection import Connection
 from attacker_client.client.journal import Journal
-from attacker_client.client.query_all import survey
+from attacker_client.client.query_all import query_all
 from attacker_client.extraction.records import write_members
 from attacker_client.scorers.unsupervised import judge_by_threshold
 from shared.datasets.pool import Pool
@@ -34,7 +34,7 @@ def infer_members(connection: Connection, pool: Pool, folder: Path) -> None:
             MlLeaksRecord(run_id=secrets.token_hex(8)).write(folder)
         run_id, cost = MlLeaksRecord.read(folder).run_id, NOISE_QUERIES + len(pool)
         noise = pool.task.inputs.noise(NOISE_QUERIES, stream(0, "ml-leaks"))
-        with survey("ML-Leaks", cost, pool.task, connection, Journal(folder), run_id) as ask:
+        with query_all("ML-Leaks", cost, pool.task, connection, Journal(folder), run_id) as ask:
             outsiders, candidates = ask("noise", noise), ask("pool", pool.inputs)
         write_members(
             folder,

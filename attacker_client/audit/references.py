@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from attacker_client.audit.audit_set import Brief
+from attacker_client.audit.audit_set import AuditSet
 from shared.files import content_key, read_array, write_array
 from shared.learning.recipes import Recipe
-from shared.learning.training_job import Learner, Lesson
+from shared.learning.training_job import Learner, TrainingJob
 from shared.models.bundle import Bundle
 from shared.protocols.answers import Floats
 from shared.randomness import stream
@@ -26,16 +26,16 @@ class Reference:
     """Its probabilities on each of the brief's views."""
 
 
-def halves(brief: Brief, pairs: Sequence[int]) -> list[NDArray[np.bool_]]:
-    orders = (stream(pair, "halves").permutation(brief.candidates) % 2 for pair in pairs)
+def halves(audit_set: AuditSet, pairs: Sequence[int]) -> list[NDArray[np.bool_]]:
+    orders = (stream(pair, "halves").permutation(audit_set.candidates) % 2 for pair in pairs)
     return [order == side for order in orders for side in (0, 1)]
 
 
 @dataclass(frozen=True)
-class Plan:
+class ReferenceJob:
     """One reference. Its model is kept in `models` and its outputs in `outputs`, by content."""
 
-    brief: Brief
+    audit_set: AuditSet
     inside: NDArray[np.bool_]
     learner: Learner
     recipe: Recipe
@@ -43,28 +43,28 @@ class Plan:
     outputs: Path
 
     @cached_property
-    def _lesson(self) -> Lesson:
-        brief, rows = self.brief, np.flatnonzero(self.inside)
+    def _job(self) -> TrainingJob:
+        audit_set, rows = self.audit_set, np.flatnonzero(self.inside)
         # Each model needs a seed of its own, and no two have the same half.
         seed = int(content_key(self.inside), 16) % 2**32
-        taught = brief.inputs[rows], brief.labels[rows]
-        return Lesson(brief.task, self.learner, self.recipe, *taught, seed, "reference")
+        taught = audit_set.inputs[rows], audit_set.labels[rows]
+        return TrainingJob(audit_set.task, self.learner, self.recipe, *taught, seed, "reference")
 
     @cached_property
     def _paths(self) -> list[Path]:
-        rows = self.brief.rows_key
-        names = (content_key(self._lesson.key, rows, view) for view in range(self.brief.views))
+        rows = self.audit_set.rows_key
+        names = (content_key(self._job.key, rows, view) for view in range(self.audit_set.views))
         return [self.outputs / f"{name}.npy" for name in names]
 
     @property
     def is_done(self) -> bool:
         return all(path.exists() for path in self._paths)
 
-    def carry_out(self) -> None:
-        model = Bundle(self._lesson.bundle_in(self.models), torch.get_num_threads())
+    def run(self) -> None:
+        model = Bundle(self._job.bundle_in(self.models), torch.get_num_threads())
         for view, path in enumerate(self._paths):
             if not path.exists():
-                write_array(path, model.probabilities(self.brief.view(view)))
+                write_array(path, model.probabilities(self.audit_set.view(view)))
 
     def reference(self) -> Reference:
         return Reference(self.inside, [read_array(path) for path in self._paths])

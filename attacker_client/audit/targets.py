@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from attacker_client.audit.audit_set import Brief
+from attacker_client.audit.audit_set import AuditSet
 from attacker_client.client.connection import Connection
 from attacker_client.client.journal import Journal
-from attacker_client.client.query_all import survey
+from attacker_client.client.query_all import query_all
 from attacker_client.extraction.records import ServiceMark
 from shared.errors import InputError
 from shared.files import Record, sole_use
@@ -18,7 +18,7 @@ from shared.protocols.answers import Answers
 
 
 @dataclass(frozen=True)
-class Heard:
+class TargetOutputs:
     views: list[Answers]
     noise: Answers
     already_held: int = 0
@@ -31,37 +31,45 @@ class AnswersRecord(Record):
 
     run_id: str
     brief: str
+    """The key of the rows that were asked about."""
     service: ServiceMark | None
 
 
-def from_model(brief: Brief, answer: Callable[[Inputs], Answers]) -> Heard:
-    return Heard([answer(brief.view(number)) for number in range(brief.views)], answer(brief.noise))
+def from_model(audit_set: AuditSet, answer: Callable[[Inputs], Answers]) -> TargetOutputs:
+    return TargetOutputs(
+        [answer(audit_set.view(number)) for number in range(audit_set.views)],
+        answer(audit_set.noise),
+    )
 
 
 def from_service(
-    brief: Brief, connection: Connection, folder: Path, service: ServiceMark | None = None
-) -> Heard:
+    audit_set: AuditSet, connection: Connection, folder: Path, service: ServiceMark | None = None
+) -> TargetOutputs:
     """Ask for what the journal in `folder` does not yet hold."""
     with sole_use(folder):
         journal = Journal(folder)
         if not (AnswersRecord.exists(folder) and journal.answered):
             journal.discard()  # Nothing was paid for.
-            AnswersRecord(run_id=secrets.token_hex(8), brief=brief.key, service=service).write(
+            AnswersRecord(run_id=secrets.token_hex(8), brief=audit_set.key, service=service).write(
                 folder
             )
         earlier = AnswersRecord.read(folder).service
         if earlier and service and earlier.is_unlike(service):
             raise InputError(f"{folder} holds answers of {earlier.url}; use another --out.")
-        return from_journal(brief, journal, connection)
+        return from_journal(audit_set, journal, connection)
 
 
-def from_journal(brief: Brief, journal: Journal, connection: Connection | None = None) -> Heard:
+def from_journal(
+    audit_set: AuditSet, journal: Journal, connection: Connection | None = None
+) -> TargetOutputs:
     record, held = AnswersRecord.read(journal.folder), journal.answered
-    if record.brief != brief.key:
+    if record.brief != audit_set.key:
         raise InputError(
             f"{journal.folder} holds answers about other candidates; give the same --candidates, "
             "--views, --budget and --seed as then, or use another folder."
         )
-    with survey("The audit", brief.queries, brief.task, connection, journal, record.run_id) as ask:
-        views = [ask(f"view-{number}", brief.view(number)) for number in range(brief.views)]
-        return Heard(views, ask("noise", brief.noise), held)
+    with query_all(
+        "The audit", audit_set.queries, audit_set.task, connection, journal, record.run_id
+    ) as ask:
+        views = [ask(f"view-{number}", audit_set.view(number)) for number in range(audit_set.views)]
+        return TargetOutputs(views, ask("noise", audit_set.noise), held)

@@ -70,7 +70,7 @@ class Connection:
         url = self.url.copy_with(path=path)
         give_up_at = time.monotonic() + MAX_WAIT_SECONDS
         while True:
-            response = self._send_until_heard(method, url, headers, body)
+            response = self._send_with_retries(method, url, headers, body)
             if response.status_code != 429:
                 break
             if time.monotonic() + (wait := _retry_after(response) or 1) > give_up_at:
@@ -82,7 +82,7 @@ class Connection:
             return response
         raise self._meaning_of(response, path)
 
-    def _send_until_heard(
+    def _send_with_retries(
         self, method: str, url: httpx.URL, headers: Mapping[str, str] | None, body: dict[str, Any]
     ) -> httpx.Response:
         def send() -> httpx.Response:

@@ -13,7 +13,7 @@ from shared.modalities import Inputs
 from shared.modalities.task import Task
 from shared.protocols import tensors
 from shared.protocols.answers import Answers, Floats
-from shared.protocols.io_spec import Wire
+from shared.protocols.io_spec import IoSpec
 from shared.protocols.scores import as_probabilities
 
 BATCH_ROWS = 256
@@ -38,17 +38,17 @@ class V2:
     def __init__(self, connection: Connection, task: Task, model_path: str) -> None:
         self._connection = connection
         self._task = task
-        self._wire = task.wire or Wire()
+        self._io_spec = task.wire or IoSpec()
         self._model_path = model_path
 
     def batch_rows(self, inputs: Inputs) -> int:
-        widening = 4 if self._wire.scale else 1
+        widening = 4 if self._io_spec.scale else 1
         return int(np.clip(BATCH_BYTES // (widening * inputs[:1].nbytes), 1, BATCH_ROWS))
 
     def ask(self, inputs: Inputs, idempotency_key: str) -> Answers:
         given = self._tensors(inputs)
         body, length = tensors.encode(
-            self._card.request(self._wire), "inputs", given, given if self._takes_binary else ()
+            self._card.request(self._io_spec), "inputs", given, given if self._takes_binary else ()
         )
         headers = {"idempotency-key": idempotency_key, "content-type": "application/json"}
         if length is not None:
@@ -72,7 +72,7 @@ class V2:
         if card.task:
             return {card.inputs[0].name: inputs}
         card.check_batch(len(inputs))
-        return self._task.inputs.to_tensors(inputs, card.inputs, self._wire)
+        return self._task.inputs.to_tensors(inputs, card.inputs, self._io_spec)
 
     @cached_property
     def _card(self) -> ModelCard:
@@ -85,7 +85,7 @@ class V2:
     def _read(self, outputs: tensors.Tensors, rows: int) -> Answers:
         """Top-k answers have labels and scores, dense ones scores, and label-only ones labels."""
         columns = {name: values.reshape(rows, -1) for name, values in outputs.items()}
-        if (named := columns.pop(self._wire.output_name or "", None)) is not None:
+        if (named := columns.pop(self._io_spec.output_name or "", None)) is not None:
             fitting = [c for c in columns.values() if c.shape == named.shape]
             kept = [named, *(c for c in fitting if named.dtype.kind == "f" != c.dtype.kind)]
         else:
@@ -114,7 +114,7 @@ class V2:
         return Answers.best_of(as_probabilities(found, "probabilities"), len(classes))
 
     def _probabilities(self, scores: Floats) -> Floats:
-        if self._wire.outputs != "logits":
+        if self._io_spec.outputs != "logits":
             return scores
         rows, width = scores.shape
         if width != len(self._task.classes) and (width, len(self._task.classes)) != (1, 2):
@@ -129,7 +129,7 @@ class ModelArts:
     def __init__(self, connection: Connection, task: Task) -> None:
         self._connection = connection
         self._task = task
-        self._wire = task.wire or Wire()
+        self._io_spec = task.wire or IoSpec()
 
     def batch_rows(self, inputs: Inputs) -> int:
         return 1 if self._task.inputs.travels_as_file else BATCH_ROWS
@@ -139,7 +139,7 @@ class ModelArts:
         body: dict[str, Any]
         if spec.travels_as_file:
             upload = spec.to_upload(inputs[0])
-            body = {"files": {self._wire.file_part: (f"input{upload.suffix}", upload.content)}}
+            body = {"files": {self._io_spec.file_part: (f"input{upload.suffix}", upload.content)}}
         else:
             body = {"json": {"data": {"req_data": [spec.to_record(row) for row in inputs]}}}
         reply = self._connection.request("POST", self._connection.url.path, headers, **body)
@@ -154,7 +154,7 @@ class ModelArts:
             raise self._connection.unreadable(error) from None
 
     def _read(self, prediction: Mapping[str, Any]) -> Answers:
-        fields = [self._wire.output_name] if self._wire.output_name else _LABEL_FIELDS
+        fields = [self._io_spec.output_name] if self._io_spec.output_name else _LABEL_FIELDS
         label = next((prediction[field] for field in fields if field in prediction), None)
         if label is None and "scores" not in prediction:
             known = ", ".join(f"{name!r:.40}" for name in list(prediction)[:10])

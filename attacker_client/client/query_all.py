@@ -20,7 +20,7 @@ from shared.protocols.answers import Answers
 
 
 @contextmanager
-def survey(
+def query_all(
     asker: str,
     queries: int,
     task: Task,

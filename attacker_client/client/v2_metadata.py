@@ -8,8 +8,8 @@ from attacker_client.client.connection import Connection, NotFound, TooLarge, is
 from shared.errors import InputError
 from shared.modalities.task import MODEL_NAME, Task
 from shared.protocols import tensors
-from shared.protocols.io_spec import Wire
-from shared.protocols.tensor_spec import Slot
+from shared.protocols.io_spec import IoSpec
+from shared.protocols.tensor_spec import TensorSpec
 
 
 def v2_model_path(connection: Connection) -> str | None:
@@ -24,8 +24,8 @@ def v2_model_path(connection: Connection) -> str | None:
 
 @dataclass(frozen=True)
 class ModelCard:
-    inputs: list[Slot]
-    outputs: list[Slot]
+    inputs: list[TensorSpec]
+    outputs: list[TensorSpec]
     classes: tuple[str, ...] | None
     task: Task | None
     """Only a service of ours states it."""
@@ -36,14 +36,16 @@ class ModelCard:
         with suppress(ValueError):
             task = Task.model_validate(model.get("parameters"))
         try:
-            inputs, outputs = ([*map(_slot, model.get(s) or ())] for s in ("inputs", "outputs"))
+            inputs, outputs = (
+                [*map(_tensor_spec, model.get(s) or ())] for s in ("inputs", "outputs")
+            )
             listed = (model.get("parameters") or {}).get("classes")
         except (AttributeError, LookupError, TypeError) as error:
             raise connection.unreadable(f"its metadata has a fault at {error}") from None
         classes = tuple(map(str, listed)) if isinstance(listed, list) else None
         return cls(inputs, outputs, classes, task if inputs else None)
 
-    def request(self, wire: Wire) -> dict[str, Any]:
+    def request(self, wire: IoSpec) -> dict[str, Any]:
         """All of a request but its inputs."""
         wanted = []
         if wire.output_name:
@@ -65,9 +67,9 @@ class ModelCard:
             )
 
 
-def _slot(described: dict[str, Any]) -> Slot:
+def _tensor_spec(described: dict[str, Any]) -> TensorSpec:
     dtype = tensors.DTYPES[described["datatype"]].name
-    return Slot.of(str(described["name"]), dtype, described["shape"])
+    return TensorSpec.of(str(described["name"]), dtype, described["shape"])
 
 
 def takes_binary(connection: Connection, model_path: str) -> bool:

@@ -14,10 +14,16 @@ from attacker_client.client.dialects import dialect_for
 from attacker_client.client.journal import Journal
 from attacker_client.client.oracle import Answered, Oracle, Queries
 from attacker_client.extraction import records
-from attacker_client.extraction.records import Outcome, Round, RunRecord, ServiceMark, Weighting
+from attacker_client.extraction.records import (
+    AttackOutcome,
+    Round,
+    RunRecord,
+    ServiceMark,
+    Weighting,
+)
 from attacker_client.extraction.settings import AttackSettings
 from attacker_client.extraction.stopwatch import Stopwatch
-from attacker_client.scorers import Start
+from attacker_client.scorers import ScorerContext
 from attacker_client.strategies import Knowledge
 from shared.datasets.pool import Pool
 from shared.errors import InputError
@@ -39,7 +45,7 @@ BOOST_STEPS = 15
 
 
 @dataclass(frozen=True)
-class Given:
+class PrivilegedInputs:
     """What an attack may be handed beyond its pool. Results say when it was."""
 
     members: Indices | None = None
@@ -62,17 +68,17 @@ def attack(
     pool: Pool,
     settings: AttackSettings,
     folder: Path,
-    given: Given | None = None,
+    given: PrivilegedInputs | None = None,
     description: str = "Attacking",
     service: ServiceMark | None = None,
-) -> Outcome:
+) -> AttackOutcome:
     """Run an attack, or resume the one in `folder`. Each connection has a key of its own."""
-    given = given or Given()
+    given = given or PrivilegedInputs()
     settings.check(pool.task.inputs.kind)
     given.check(settings, pool.task)
     with sole_use(folder):
         run = RunRecord.begin(folder, settings, pool, given.donor, service)
-        earlier = Outcome.read(folder) if Outcome.exists(folder) else None
+        earlier = AttackOutcome.read(folder) if AttackOutcome.exists(folder) else None
         # A run that the service stopped goes on, in case the service has relented.
         if earlier and earlier.ending in ("budget_spent", "pool_spent"):
             return earlier
@@ -84,7 +90,7 @@ def attack(
         return outcome
 
 
-def copy_after(queries: int, pool: Pool, folder: Path, given: Given) -> nn.Module:
+def copy_after(queries: int, pool: Pool, folder: Path, given: PrivilegedInputs) -> nn.Module:
     """The copy that the attack in `folder` would have made, had it been stopped that early."""
     run = RunRecord.read(folder)
     oracle = Oracle([], Journal(folder), pool, queries, run.run_id, lambda _: None)
@@ -100,7 +106,7 @@ class _Extraction:
         pool: Pool,
         settings: AttackSettings,
         folder: Path,
-        given: Given,
+        given: PrivilegedInputs,
         read_only: bool = False,
     ) -> None:
         self._read_only = read_only
@@ -118,7 +124,7 @@ class _Extraction:
             given_to_it = pool, self._network, settings.recipe, settings.effort
             self._student = Student(settings.distil, *given_to_it)
 
-    def run(self) -> Outcome:
+    def run(self) -> AttackOutcome:
         oracle, stopwatch, rounds = self._oracle, Stopwatch(self._folder), []
         for knowledge in self.rounds():  # noqa: B007
             rounds.append(Round(queries=oracle.spent, seconds=stopwatch.lap(f"{oracle.spent}")))
@@ -126,7 +132,7 @@ class _Extraction:
         seconds = stopwatch.lap(f"{oracle.spent} final")
         records.write_members(self._folder, self._pool, self._judge.of_copy(knowledge))
         save_bundle(self._folder / records.COPY_FOLDER, self._task, self._network, copy)
-        return Outcome(
+        return AttackOutcome(
             ending=oracle.stop or ("pool_spent" if oracle.remaining else "budget_spent"),
             queries=oracle.spent,
             seconds=seconds,
@@ -145,7 +151,7 @@ class _Extraction:
         if self._weighs and settings.noise_queries and oracle.remaining:
             self._noise = oracle.ask("noise", self._noise_queries).answers
         given = self._network, settings.recipe, settings.seed, self._given.donor
-        self._judge = settings.scorer.build(Start(self._pool, held, self._noise, *given))
+        self._judge = settings.scorer.build(ScorerContext(self._pool, held, self._noise, *given))
         for number in itertools.count(1):
             pool_spent = settings.strategy.draws_on_pool and len(held.rows) == len(self._pool)
             self._is_last = pool_spent or not oracle.remaining

@@ -13,7 +13,7 @@ from attacker_client.client.connection import without_query
 from attacker_client.client.journal import JOURNAL_FILE, Journal
 from attacker_client.client.oracle import Stop
 from attacker_client.extraction.settings import AttackSettings
-from attacker_client.scorers import Verdicts
+from attacker_client.scorers import MembershipVerdicts
 from shared.config import StrictModel, differences
 from shared.datasets.pool import Pool
 from shared.errors import InputError
@@ -113,7 +113,7 @@ class Weighting(StrictModel):
     """The share of the paid noise that it would take too. Ties at 1.000 can make this large."""
 
 
-class Outcome(Record):
+class AttackOutcome(Record):
     filename: ClassVar[str] = "outcome.json"
     describes: ClassVar[str] = "a finished attack"
 
@@ -136,14 +136,14 @@ def round_shortlist(folder: Path, queries: int) -> Path:
     return folder / "rounds" / f"{queries:07d}.shortlist.npy"
 
 
-def write_members(folder: Path, pool: Pool, verdicts: Verdicts) -> None:
+def write_members(folder: Path, pool: Pool, verdicts: MembershipVerdicts) -> None:
     ids = pool.ids(np.arange(len(pool)))
     table = pa.table({"id": ids, "score": verdicts.scores, "is_member": verdicts.is_member})
     with replacing(folder / MEMBERS_FILE) as scratch:
         pyarrow.csv.write_csv(table, scratch)
 
 
-def read_members(folder: Path, pool: Pool) -> Verdicts:
+def read_members(folder: Path, pool: Pool) -> MembershipVerdicts:
     """Verdicts in the pool's order, however the file has been sorted since."""
     path, types = (
         folder / MEMBERS_FILE,
@@ -160,4 +160,6 @@ def read_members(folder: Path, pool: Pool) -> Verdicts:
     order = np.argsort(rows)
     if not np.array_equal(rows[order], np.arange(len(pool))):
         raise InputError(f"{path} does not list each pool row once.")
-    return Verdicts(table["score"].to_numpy()[order], table["is_member"].to_numpy()[order])
+    return MembershipVerdicts(
+        table["score"].to_numpy()[order], table["is_member"].to_numpy()[order]
+    )

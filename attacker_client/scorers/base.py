@@ -18,7 +18,7 @@ from shared.protocols.answers import Answers, Floats, Indices
 
 
 @dataclass(frozen=True)
-class Verdicts:
+class MembershipVerdicts:
     """Higher scores mean more likely a member."""
 
     scores: Floats
@@ -44,7 +44,7 @@ class Verdicts:
 
 
 @dataclass(frozen=True)
-class Start:
+class ScorerContext:
     """What a scorer may be built from, once the first queries are answered."""
 
     pool: Pool
@@ -57,13 +57,13 @@ class Start:
     """Weights of a network trained on other data."""
 
 
-class Judge(ABC):
+class FittedScorer(ABC):
     @abstractmethod
-    def of_victim(self, answers: Answers) -> Verdicts:
+    def of_victim(self, answers: Answers) -> MembershipVerdicts:
         """Judge queried inputs by the victim's answers (the Post-Filter)."""
 
     @abstractmethod
-    def of_copy(self, knowledge: Knowledge) -> Verdicts:
+    def of_copy(self, knowledge: Knowledge) -> MembershipVerdicts:
         """Judge the whole pool by the copy's outputs, at no cost in queries."""
 
     @abstractmethod
@@ -83,4 +83,4 @@ class BaseScorer(StrictModel, ABC):
         return 0
 
     @abstractmethod
-    def build(self, start: Start) -> Judge: ...
+    def build(self, context: ScorerContext) -> FittedScorer: ...

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
-from attacker_client.scorers.base import BaseScorer, Judge, Start, Verdicts
+from attacker_client.scorers.base import BaseScorer, FittedScorer, MembershipVerdicts, ScorerContext
 from attacker_client.strategies import Knowledge
 from shared.learning.checkpoints import borrow_early_layers
 from shared.learning.training import Examples, fit, predict
@@ -28,21 +28,28 @@ class Shadow(BaseScorer):
     def needs_donor(self) -> bool:
         return self.few_shot == "transferred"
 
-    def build(self, start: Start) -> "ShadowJudge":
-        task, spec, rng = start.pool.task, start.pool.task.inputs, stream(start.seed, "shadow")
-        inputs, labels = start.initial.inputs[:MAX_ROWS], start.initial.answers.labels[:MAX_ROWS, 0]
+    def build(self, context: ScorerContext) -> "FittedShadow":
+        task, spec, rng = (
+            context.pool.task,
+            context.pool.task.inputs,
+            stream(context.seed, "shadow"),
+        )
+        inputs, labels = (
+            context.initial.inputs[:MAX_ROWS],
+            context.initial.answers.labels[:MAX_ROWS, 0],
+        )
         examples = Examples.labelled(inputs, labels, len(task.classes))
-        network, recipe = start.network.build(task, rng), start.recipe
+        network, recipe = context.network.build(task, rng), context.recipe
         if self.few_shot == "augmented":
             twice = np.concatenate([inputs, inputs]), np.tile(labels, 2)
             examples = Examples.labelled(*twice, len(task.classes))
             recipe = recipe.replace(augmentation="rich")
-        if self.needs_donor and start.donor:
-            borrow_early_layers(network, start.donor)
+        if self.needs_donor and context.donor:
+            borrow_early_layers(network, context.donor)
         fit(network, examples, spec, recipe, rng, "Training the shadow")
 
-        unqueried = np.setdiff1d(np.arange(len(start.pool)), start.initial.rows)
-        outsiders = start.pool.inputs[rng.permutation(unqueried)[: len(inputs)]]
+        unqueried = np.setdiff1d(np.arange(len(context.pool)), context.initial.rows)
+        outsiders = context.pool.inputs[rng.permutation(unqueried)[: len(inputs)]]
         if len(outsiders) == 0:
             outsiders = spec.noise(len(inputs), rng)  # The first queries took the whole pool.
         inside, outside = predict(network, spec, inputs), predict(network, spec, outsiders)
@@ -50,7 +57,7 @@ class Shadow(BaseScorer):
         # The paper's linear two-way softmax is a logistic regression, here solved to convergence.
         classifier = LogisticRegression(C=1 / (L2_PENALTY * len(features)), max_iter=1000)
         classifier.fit(features, np.arange(len(features)) < len(inside))
-        return ShadowJudge(classifier, inside)
+        return FittedShadow(classifier, inside)
 
 
 def top_three(scores: Floats) -> Floats:
@@ -59,20 +66,20 @@ def top_three(scores: Floats) -> Floats:
 
 
 @dataclass(frozen=True)
-class ShadowJudge(Judge):
+class FittedShadow(FittedScorer):
     classifier: Any
     training_outputs: Floats
     """The shadow's outputs on the rows that it was trained on."""
 
-    def of_victim(self, answers: Answers) -> Verdicts:
+    def of_victim(self, answers: Answers) -> MembershipVerdicts:
         return self._judge(answers.scores, VICTIM_THRESHOLD)
 
-    def of_copy(self, knowledge: Knowledge) -> Verdicts:
+    def of_copy(self, knowledge: Knowledge) -> MembershipVerdicts:
         return self._judge(knowledge.probabilities, COPY_THRESHOLD)
 
     def shortlist(self, knowledge: Knowledge, step: int, rng: np.random.Generator) -> Indices:
         return self.of_copy(knowledge).members_by_class(knowledge, step, rng)
 
-    def _judge(self, outputs: Floats, threshold: float) -> Verdicts:
+    def _judge(self, outputs: Floats, threshold: float) -> MembershipVerdicts:
         scores = self.classifier.predict_proba(top_three(outputs))[:, 1].astype(np.float32)
-        return Verdicts(scores, scores > threshold)
+        return MembershipVerdicts(scores, scores > threshold)

@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 from pydantic import Field, PositiveInt
 
-from attacker_client.scorers.base import BaseScorer, Judge, Start, Verdicts
+from attacker_client.scorers.base import BaseScorer, FittedScorer, MembershipVerdicts, ScorerContext
 from attacker_client.strategies import Knowledge
 from shared.learning.training import predict
 from shared.protocols.answers import Answers, Floats, Indices
@@ -25,28 +25,30 @@ class Unsupervised(BaseScorer):
     def paid_queries(self, budget: int) -> int:
         return self.noise_queries or min(100, budget // 10)
 
-    def build(self, start: Start) -> Judge:
-        return _ThresholdJudge(self.tolerance, start)
+    def build(self, context: ScorerContext) -> FittedScorer:
+        return _FittedThreshold(self.tolerance, context)
 
 
-def judge_by_threshold(scores: Floats, noise_scores: Floats, tolerance: float) -> Verdicts:
+def judge_by_threshold(
+    scores: Floats, noise_scores: Floats, tolerance: float
+) -> MembershipVerdicts:
     if len(noise_scores) == 0:
-        return Verdicts(scores, np.zeros(len(scores), bool))
+        return MembershipVerdicts(scores, np.zeros(len(scores), bool))
     threshold = np.sort(noise_scores)[int((1 - tolerance) * len(noise_scores))]
-    return Verdicts(scores, scores >= threshold)
+    return MembershipVerdicts(scores, scores >= threshold)
 
 
-class _ThresholdJudge(Judge):
-    def __init__(self, tolerance: float, start: Start) -> None:
+class _FittedThreshold(FittedScorer):
+    def __init__(self, tolerance: float, context: ScorerContext) -> None:
         self._tolerance = tolerance
-        self._victim_noise_scores = start.noise_answers.scores[:, 0]
-        self._spec = start.pool.task.inputs
-        self._noise = self._spec.noise(FREE_NOISE_INPUTS, stream(start.seed, "free noise"))
+        self._victim_noise_scores = context.noise_answers.scores[:, 0]
+        self._spec = context.pool.task.inputs
+        self._noise = self._spec.noise(FREE_NOISE_INPUTS, stream(context.seed, "free noise"))
 
-    def of_victim(self, answers: Answers) -> Verdicts:
+    def of_victim(self, answers: Answers) -> MembershipVerdicts:
         return judge_by_threshold(answers.scores[:, 0], self._victim_noise_scores, self._tolerance)
 
-    def of_copy(self, knowledge: Knowledge) -> Verdicts:
+    def of_copy(self, knowledge: Knowledge) -> MembershipVerdicts:
         # The copy's confidence is on another scale than the victim's, so it has its own threshold.
         noise_scores = predict(knowledge.copy, self._spec, self._noise).max(axis=1)
         return judge_by_threshold(

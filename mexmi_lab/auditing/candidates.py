@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from attacker_client.audit.audit_set import Brief
+from attacker_client.audit.audit_set import AuditSet
 from mexmi_lab.preparation.truth import Truth
 from mexmi_lab.scenario.audit_settings import AuditSettings
 from mexmi_lab.scoring.membership_metrics import Flags
@@ -18,7 +18,7 @@ MAX_NOISE = 1000
 
 @dataclass(frozen=True)
 class Candidates:
-    brief: Brief
+    audit_set: AuditSet
     is_member: Flags
 
 
@@ -45,7 +45,7 @@ def draw(truth: Truth, settings: AuditSettings) -> Candidates:
     population = slice(side, side + min(side // 10, MAX_POPULATION))
     # The order depends on no seed, so audits of the same rows share their reference models.
     order = stream(0, "candidate order").permutation(2 * side)
-    brief = Brief(
+    audit_set = AuditSet(
         task,
         np.concatenate(
             [
@@ -63,4 +63,4 @@ def draw(truth: Truth, settings: AuditSettings) -> Candidates:
         views=settings.views,
         noise_rows=min(side // 10, MAX_NOISE),
     )
-    return Candidates(brief, order < side)
+    return Candidates(audit_set, order < side)

@@ -56,7 +56,7 @@ def import_model(
     names = _listed(classes)
     if classes and "," not in classes:
         names = [line.strip() for line in read_text(Path(classes)).splitlines() if line.strip()]
-    stated = _convention(outputs, output_name, scale, mean, std, bgr, layout) | _given(
+    stated = _io_spec(outputs, output_name, scale, mean, std, bgr, layout) | _given(
         classes=names, size=size, mirror=mirror, preflight=preflight
     )
     reading = _given(
@@ -115,7 +115,7 @@ def init(
         decimal=decimal,
         **lists,
     )
-    wire = _convention(outputs, output_name, scale, mean, std, bgr, layout)
+    wire = _io_spec(outputs, output_name, scale, mean, std, bgr, layout)
     starter.init(
         data,
         out,
@@ -129,7 +129,7 @@ def init(
     print(f"Wrote {out}. Read it, then run: mexmi evaluate {shlex.quote(str(out))} --out results")
 
 
-def _convention(
+def _io_spec(
     outputs: Outputs,
     output_name: OutputName,
     scale: Scale,

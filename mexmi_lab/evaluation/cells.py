@@ -14,10 +14,10 @@ from typing import ClassVar
 import numpy as np
 
 from attacker_client.audit import targets
-from attacker_client.audit.attacks import Case, run_attacks
+from attacker_client.audit.attacks import AttackInputs, run_attacks
 from attacker_client.audit.ml_leaks import NOISE_QUERIES, infer_members
 from attacker_client.client.connection import Connection
-from attacker_client.extraction.loop import Given, attack
+from attacker_client.extraction.loop import PrivilegedInputs, attack
 from mexmi_lab.auditing import running, scoring
 from mexmi_lab.auditing.candidates import draw
 from mexmi_lab.evaluation import honest
@@ -25,8 +25,8 @@ from mexmi_lab.preparation import endpoint
 from mexmi_lab.preparation.donors import donor_for
 from mexmi_lab.preparation.folders import TRUTH, VICTIM
 from mexmi_lab.preparation.truth import Origin, Truth, TruthRecord
-from mexmi_lab.processes.deployment import Site
-from mexmi_lab.processes.jobs import Share
+from mexmi_lab.processes.deployment import LocalDeployment
+from mexmi_lab.processes.jobs import CpuBudget
 from mexmi_lab.scenario.audit_settings import AuditSettings
 from mexmi_lab.scenario.schema import Attacker, Defence, Honest
 from mexmi_lab.scenario.setup import Setup
@@ -58,7 +58,7 @@ class Cell(ABC):
     def keys(self, record: TruthRecord) -> tuple[str, str]:
         """Names for its paid work and for its result, each from exactly what affects it."""
 
-    def supply(self, prepared: Path, models: Path, data: Path | None, share: Share) -> None:
+    def supply(self, prepared: Path, models: Path, data: Path | None, cpus: CpuBudget) -> None:
         """Add to the prepared folder any models that it needs."""
         return
 
@@ -66,19 +66,24 @@ class Cell(ABC):
     def run(self, prepared: Path, folder: Path) -> StrictModel: ...
 
     @contextmanager
-    def _site(self, prepared: Path, folder: Path) -> Iterator[Site | None]:
+    def _deployment(self, prepared: Path, folder: Path) -> Iterator[LocalDeployment | None]:
         """None for an endpoint."""
         if self.setup.victim.url:
             yield None
             return
-        with Site.open(prepared / VICTIM, self.defence, folder) as site:
-            yield site
+        with LocalDeployment.open(prepared / VICTIM, self.defence, folder) as deployment:
+            yield deployment
 
     @contextmanager
-    def _connections(self, site: Site | None, keys: int = 1) -> Iterator[list[Connection]]:
+    def _connections(
+        self, deployment: LocalDeployment | None, keys: int = 1
+    ) -> Iterator[list[Connection]]:
         with ExitStack() as stack:
-            if site:
-                secrets, url = site.keys_for("attacker", keys), stack.enter_context(site.served())
+            if deployment:
+                secrets, url = (
+                    deployment.keys_for("attacker", keys),
+                    stack.enter_context(deployment.served()),
+                )
                 yield [stack.enter_context(Connection(url, secret)) for secret in secrets]
             else:
                 yield [stack.enter_context(endpoint.connect(str(self.setup.victim.url)))]
@@ -107,30 +112,32 @@ class AttackCell(Cell):
         work = self._key(record, record.pool_digest, self.attacker.replace(name=""))
         return work, content_key(self.honest)
 
-    def supply(self, prepared: Path, models: Path, data: Path | None, share: Share) -> None:
+    def supply(self, prepared: Path, models: Path, data: Path | None, cpus: CpuBudget) -> None:
         donor_for(self.attacker.settings, prepared, data)
 
     def run(self, prepared: Path, folder: Path) -> RunResult:
-        run, visits = self.attacker, None
-        with self._site(prepared, folder) as site:
-            referee = Referee(prepared, site.database if site else None)
+        run, sessions = self.attacker, None
+        with self._deployment(prepared, folder) as deployment:
+            referee = Referee(prepared, deployment.database if deployment else None)
             truth = referee.truth
             pool, origins = truth.share_of(referee.pool, run.pool)
             members = np.flatnonzero(origins == Origin.MEMBER) if run.settings.ideal else None
-            given = Given(members, donor_for(run.settings, prepared, None))
-            clients = dict(site.new_key() for _ in range(self.honest.clients)) if site else {}
-            with self._connections(site, run.keys) as connections:
+            privileged = PrivilegedInputs(members, donor_for(run.settings, prepared, None))
+            clients = (
+                dict(deployment.new_key() for _ in range(self.honest.clients)) if deployment else {}
+            )
+            with self._connections(deployment, run.keys) as connections:
                 if clients:
                     url, secrets = str(connections[0].url), list(clients.values())
-                    visits = honest.visit(
+                    sessions = honest.simulate_clients(
                         url, secrets, truth, self.honest.queries, run.settings.seed
                     )
-                attack(connections, pool, run.settings, folder / "attack", given, self.label)
-            result = referee.score(run.name, folder / "attack", run.pool, given)
-            if not (site and visits and referee.victim):
+                attack(connections, pool, run.settings, folder / "attack", privileged, self.label)
+            result = referee.score(run.name, folder / "attack", run.pool, privileged)
+            if not (deployment and sessions and referee.victim):
                 return result
-            evidence = [evidence_of(site.database, key_id) for key_id in clients]
-            return result.replace(honest=honest.cost_of(visits, referee.victim, evidence))
+            evidence = [evidence_of(deployment.database, key_id) for key_id in clients]
+            return result.replace(honest=honest.cost_of(sessions, referee.victim, evidence))
 
 
 @dataclass(frozen=True)
@@ -149,9 +156,9 @@ class MlLeaksCell(Cell):
         return self._key(record, record.pool_digest, "ml-leaks"), "ml-leaks"
 
     def run(self, prepared: Path, folder: Path) -> DirectResult:
-        with self._site(prepared, folder) as site:
-            referee = Referee(prepared, site.database if site else None)
-            with self._connections(site) as (connection,):
+        with self._deployment(prepared, folder) as deployment:
+            referee = Referee(prepared, deployment.database if deployment else None)
+            with self._connections(deployment) as (connection,):
                 infer_members(connection, referee.pool, folder / "attack")
             return referee.score_direct(folder / "attack")
 
@@ -177,20 +184,25 @@ class AuditCell(Cell):
         work = self._key(record, self.settings.replace(references=0))
         return work, content_key(self.settings, self.setup.victim.network, self.setup.victim.recipe)
 
-    def supply(self, prepared: Path, models: Path, data: Path | None, share: Share) -> None:
+    def supply(self, prepared: Path, models: Path, data: Path | None, cpus: CpuBudget) -> None:
         truth = Truth.read(prepared / TRUTH)
         candidates = draw(truth, self.settings)
-        running.train_references(truth, candidates, self.settings.pairs, prepared, models, share)
+        running.train_references(truth, candidates, self.settings.pairs, prepared, models, cpus)
 
     def run(self, prepared: Path, folder: Path) -> Audit:
         truth = Truth.read(prepared / TRUTH)
         candidates = draw(truth, self.settings)
-        with self._site(prepared, folder) as site, self._connections(site) as (connection,):
-            heard = targets.from_service(candidates.brief, connection, folder / running.ANSWERS)
+        with (
+            self._deployment(prepared, folder) as deployment,
+            self._connections(deployment) as (connection,),
+        ):
+            target_outputs = targets.from_service(
+                candidates.audit_set, connection, folder / running.ANSWERS
+            )
         models = running.train_references(
-            truth, candidates, self.settings.pairs, prepared, folder, Share(1)
+            truth, candidates, self.settings.pairs, prepared, folder, CpuBudget(1)
         )
-        guesses = run_attacks(Case(candidates.brief, heard, models))
+        guesses = run_attacks(AttackInputs(candidates.audit_set, target_outputs, models))
         findings = scoring.score(guesses, candidates, self.settings.seed)
-        live = Target(kind="live", queries=candidates.brief.queries, findings=findings)
+        live = Target(kind="live", queries=candidates.audit_set.queries, findings=findings)
         return running.audit_of(truth, candidates, self.settings, [live])

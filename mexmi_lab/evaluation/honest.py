@@ -28,7 +28,7 @@ _BINS = 15
 
 
 @dataclass(frozen=True)
-class Visit:
+class ClientSession:
     inputs: Inputs
     labels: Indices
     answers: Answers
@@ -36,39 +36,43 @@ class Visit:
     seconds: list[float]
 
 
-def visit(url: str, keys: list[str], truth: Truth, queries: int, seed: int) -> list[Visit]:
+def simulate_clients(
+    url: str, keys: list[str], truth: Truth, queries: int, seed: int
+) -> list[ClientSession]:
     inputs, labels = truth.honest_inputs, truth.honest_labels
     if len(labels) < min(queries, len(truth.test_labels)):
         inputs, labels = truth.test_inputs, truth.test_labels
 
-    def client(number: int) -> Visit:
+    def client(number: int) -> ClientSession:
         rows = stream(seed, "honest client", number).permutation(len(labels))[:queries]
         sent = _send(url, keys[number], truth.record.task, inputs[rows], 0 if number else TIMED)
-        return Visit(inputs[rows], labels[rows], *sent)
+        return ClientSession(inputs[rows], labels[rows], *sent)
 
     with ThreadPoolExecutor(8) as threads:  # So that waits for a rate limit overlap.
         return [client(0), *threads.map(client, range(1, len(keys)))]
 
 
-def cost_of(visits: list[Visit], model: Bundle, evidence: list[list[Evidence]]) -> HonestCost:
-    true = [model.probabilities(each.inputs) for each in visits]
-    labels = np.concatenate([each.labels for each in visits])
-    answered = np.concatenate([np.arange(len(v.labels)) < len(v.answers) for v in visits])
-    answers, raw = Answers.join([each.answers for each in visits]), np.concatenate(true)
+def cost_of(
+    sessions: list[ClientSession], model: Bundle, evidence: list[list[Evidence]]
+) -> HonestCost:
+    true = [model.probabilities(each.inputs) for each in sessions]
+    labels = np.concatenate([each.labels for each in sessions])
+    answered = np.concatenate([np.arange(len(v.labels)) < len(v.answers) for v in sessions])
+    answers, raw = Answers.join([each.answers for each in sessions]), np.concatenate(true)
     right = np.zeros(len(labels), bool)
     right[answered] = answers.labels[:, 0] == labels[answered]
     distances = np.abs(raw).sum(axis=1)
     distances[answered] = np.abs(answers.dense(raw.shape[1]) - raw[answered]).sum(axis=1)
     # Clients draw on the same rows, and a row met twice is no more evidence than once.
-    names = model.task.inputs.fingerprints(np.concatenate([each.inputs for each in visits]))
+    names = model.task.inputs.fingerprints(np.concatenate([each.inputs for each in sessions]))
     _, row_of, meetings = np.unique(names, return_inverse=True, return_counts=True)
 
     def by_row(values: NDArray[Any]) -> NDArray[Any]:
         return np.asarray(np.bincount(row_of, values) / meetings)
 
-    low, median, high = 1000 * np.quantile(visits[0].seconds or [0], [0.25, 0.5, 0.75])
+    low, median, high = 1000 * np.quantile(sessions[0].seconds or [0], [0.25, 0.5, 0.75])
     return HonestCost(
-        clients=len(visits),
+        clients=len(sessions),
         flagged=sum(any(found.first_alarm for found in each) for each in evidence),
         answered=proportion(int(answered.sum()), len(answered)),
         accuracy=proportion(round(by_row(right).sum()), len(meetings)),

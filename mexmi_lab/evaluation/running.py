@@ -11,41 +11,45 @@ import torch
 from mexmi_lab.evaluation.cells import AttackCell, AuditCell, Cell, MlLeaksCell
 from mexmi_lab.preparation.folders import MODELS, POOL, TRUTH, VICTIM, prepare_cached
 from mexmi_lab.preparation.truth import TruthRecord
-from mexmi_lab.processes.jobs import Share, attempt, run_all
+from mexmi_lab.processes.jobs import CpuBudget, attempt, run_all
 from mexmi_lab.report import write_report
 from mexmi_lab.scenario.schema import Defence, Scenario
 from mexmi_lab.scoring.audit_results import Audit
 from mexmi_lab.scoring.decisions import decide
-from mexmi_lab.scoring.results import SKIPPED, Arena, DirectResult, Missing, Results, RunResult
+from mexmi_lab.scoring.results import SKIPPED, Condition, DirectResult, Missing, Results, RunResult
 from shared.config import StrictModel
 from shared.errors import MexmiError
 from shared.files import sole_use, write_bytes
 
-Outcome = StrictModel | MexmiError
+CellOutcome = StrictModel | MexmiError
 
 
 @dataclass(frozen=True)
-class Entry:
+class PlannedCell:
     victim: str
     defence: str
     cell: Cell
     chosen: bool = True
 
 
-def plan(scenario: Scenario, only: Sequence[str] = ()) -> list[Entry]:
-    entries, chosen = [], scenario.runs(only)
+def plan(scenario: Scenario, only: Sequence[str] = ()) -> list[PlannedCell]:
+    planned_cells, chosen = [], scenario.runs(only)
     for victim, setup in scenario.setups().items():
         for name, defence in scenario.all_defences().items():
-            entries += [
-                Entry(victim, name, AttackCell(setup, defence, run, scenario.honest), run in chosen)
+            planned_cells += [
+                PlannedCell(
+                    victim, name, AttackCell(setup, defence, run, scenario.honest), run in chosen
+                )
                 for run in scenario.runs()
             ]
             answers = defence.answers_only
             if scenario.audit:
-                entries.append(Entry(victim, name, AuditCell(setup, answers, scenario.audit)))
+                planned_cells.append(
+                    PlannedCell(victim, name, AuditCell(setup, answers, scenario.audit))
+                )
             if scenario.ml_leaks:
-                entries.append(Entry(victim, name, MlLeaksCell(setup, answers)))
-    return entries
+                planned_cells.append(PlannedCell(victim, name, MlLeaksCell(setup, answers)))
+    return planned_cells
 
 
 def evaluate(
@@ -53,43 +57,52 @@ def evaluate(
     out: Path,
     data: Path | None = None,
     only: Sequence[str] = (),
-    share: Share = Share(),  # noqa: B008
+    cpus: CpuBudget = CpuBudget(),  # noqa: B008
     scheduler: str | None = None,
 ) -> Results:
     """Run again, it reuses every victim and cell whose content has not changed."""
-    entries = plan(scenario, only)
+    planned_cells = plan(scenario, only)
     with sole_use(out):
         prepared = {name: prepare_cached(s, out, data) for name, s in scenario.setups().items()}
         records = {name: TruthRecord.read(folder / TRUTH) for name, folder in prepared.items()}
         link_parties(out, next(iter(prepared.values())))
         files = [
-            out / "cells" / "{}/{}.json".format(*e.cell.keys(records[e.victim])) for e in entries
+            out / "cells" / "{}/{}.json".format(*e.cell.keys(records[e.victim]))
+            for e in planned_cells
         ]
-        due = {f: e for f, e in zip(files, entries, strict=True) if e.chosen and not f.exists()}
+        due = {
+            f: e for f, e in zip(files, planned_cells, strict=True) if e.chosen and not f.exists()
+        }
         failures: dict[Path, MexmiError] = {}
-        for file, entry in list(due.items()):
-            supply = partial(entry.cell.supply, prepared[entry.victim], out / MODELS, data, share)
+        for file, planned in list(due.items()):
+            supply = partial(
+                planned.cell.supply, prepared[planned.victim], out / MODELS, data, cpus
+            )
             if failure := attempt(supply, torch.get_num_threads()):
                 failures[file] = failure
                 del due[file]
-        work = [(entry.cell, prepared[entry.victim], file.parent) for file, entry in due.items()]
-        for index, outcome in _run(work, share.among(len(entries)), scheduler):
+        work = [
+            (planned.cell, prepared[planned.victim], file.parent) for file, planned in due.items()
+        ]
+        for index, outcome in _run(work, cpus.among(len(planned_cells)), scheduler):
             if isinstance(outcome, MexmiError):
                 failures[list(due)[index]] = outcome
             else:
                 write_bytes(list(due)[index], outcome.model_dump_json().encode())
         if not any(file.exists() for file in files):
             raise next(iter(failures.values()))
-        arenas = _arenas(scenario, list(zip(entries, files, strict=True)), records, failures)
-        decisions = decide(arenas, scenario.target_fidelity)
+        conditions = _conditions(
+            scenario, list(zip(planned_cells, files, strict=True)), records, failures
+        )
+        decisions = decide(conditions, scenario.target_fidelity)
         results = Results(
             version=version("mexmi-lab"),
             scenario=scenario.name,
             settings=scenario.shareable(),
             target_fidelity=scenario.target_fidelity,
-            arenas=arenas,
+            arenas=conditions,
             decisions=decisions,
-            gate=scenario.gate.judge(arenas, decisions) if scenario.gate else None,
+            gate=scenario.gate.judge(conditions, decisions) if scenario.gate else None,
         )
         write_report(results, out)
     return results
@@ -97,7 +110,7 @@ def evaluate(
 
 def _run(
     work: list[tuple[Cell, Path, Path]], shares: tuple[int, int], scheduler: str | None
-) -> Iterator[tuple[int, Outcome]]:
+) -> Iterator[tuple[int, CellOutcome]]:
     if scheduler and work:
         from mexmi_lab.evaluation.cluster import run_on_cluster
 
@@ -107,20 +120,20 @@ def _run(
     return run_all(tasks, min(jobs, len(tasks)), threads, "Running the cells")
 
 
-def _arenas(
+def _conditions(
     scenario: Scenario,
-    cells: list[tuple[Entry, Path]],
+    cells: list[tuple[PlannedCell, Path]],
     records: dict[str, TruthRecord],
     failures: dict[Path, MexmiError],
-) -> list[Arena]:
-    arenas = []
+) -> list[Condition]:
+    conditions = []
     for victim, record in records.items():
         for name, defence in scenario.all_defences().items():
             own = [(e.cell, file) for e, file in cells if (e.victim, e.defence) == (victim, name)]
             found = [_result(cell, file) for cell, file in own if file.exists()]
             parts = [victim] * bool(scenario.victims) + [name] * bool(scenario.defences)
-            arenas.append(
-                Arena(
+            conditions.append(
+                Condition(
                     name=" / ".join(parts) or name,
                     victim=victim,
                     defence=name,
@@ -137,7 +150,7 @@ def _arenas(
                     ),
                 )
             )
-    return arenas
+    return conditions
 
 
 def _describe(defence: Defence, record: TruthRecord) -> str:

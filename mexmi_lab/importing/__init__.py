@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mexmi_lab.importing.from_onnx import from_onnx
-from mexmi_lab.importing.options import Statement
+from mexmi_lab.importing.options import ImportOptions
 from mexmi_lab.preparation import preflight
 from shared.config import parse
 from shared.datasets import Rows, as_source, read_rows, to_dataset
@@ -24,7 +24,7 @@ _HOW_TO_EXPORT = """{} could run code when loaded, so it is not read. Export it 
 
 
 @dataclass(frozen=True)
-class Imported:
+class ImportResult:
     record: BundleRecord
     accuracy: float | None
     """On the preflight's rows. None if no data was given."""
@@ -32,40 +32,40 @@ class Imported:
 
 def import_model(
     model: str | Path, out: str | Path, *, data: str | Path | None = None, **stated: object
-) -> Imported:
+) -> ImportResult:
     """`model` is an ONNX file, or a timm or Hugging Face name or folder.
 
     `stated` takes the options of `mexmi import`. With labelled `data`, a preflight is run.
     """
     path, out = Path(model), Path(out)
-    statement = parse(Statement, stated, "The options")
+    options = parse(ImportOptions, stated, "The options")
     if path.suffix.lower() in _PICKLES:
         raise InputError(_HOW_TO_EXPORT.format(path))
     if out.exists() and any(out.iterdir()):
         raise InputError(f"{out} is not empty; use another --out.")
-    rows = read_rows(as_source(data), None, statement.reading)[-1] if data else None
+    rows = read_rows(as_source(data), None, options.reading)[-1] if data else None
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         if path.suffix.lower() == ".onnx" or path.is_file():
-            record = from_onnx(path, folder, statement, rows)
+            record = from_onnx(path, folder, options, rows)
         else:
             from mexmi_lab.importing.from_hub import from_hub
 
-            record = from_hub(str(model), folder, statement)
-        accuracy = _check(Bundle(folder, describe().threads), rows, statement)
+            record = from_hub(str(model), folder, options)
+        accuracy = _check(Bundle(folder, describe().threads), rows, options)
         # The record comes last, as it marks the bundle whole.
         out.mkdir(parents=True, exist_ok=True)
         for file in sorted(folder.iterdir(), key=lambda file: file.name == record.filename):
             shutil.copyfile(file, out / file.name)
-    return Imported(record, accuracy)
+    return ImportResult(record, accuracy)
 
 
-def _check(model: Bundle, rows: Rows | None, statement: Statement) -> float | None:
+def _check(model: Bundle, rows: Rows | None, options: ImportOptions) -> float | None:
     rng, task = stream(0, "preflight"), model.task
-    if rows is None or not statement.preflight:
+    if rows is None or not options.preflight:
         preflight.probe(model, task.inputs.noise(3, rng))
         return None
-    _, labels = read_labels([rows], statement.reading, task.classes)
+    _, labels = read_labels([rows], options.reading, task.classes)
     sample = rows.take(preflight.in_checking_order(labels)[: preflight.ROWS])
-    dataset = to_dataset([sample], statement.reading, task.inputs, task.classes)
+    dataset = to_dataset([sample], options.reading, task.inputs, task.classes)
     return preflight.check_model(model, dataset.inputs, dataset.labels)

@@ -7,7 +7,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from mexmi_lab.importing.onnx_tables import match_table
-from mexmi_lab.importing.options import Statement
+from mexmi_lab.importing.options import ImportOptions
 from shared.config import parse
 from shared.datasets import Rows
 from shared.errors import InputError
@@ -16,15 +16,15 @@ from shared.modalities import ImageSpec, InputSpec
 from shared.modalities.task import Task
 from shared.models.bundle import BundleRecord
 from shared.models.onnx_session import open_session
-from shared.models.runtimes import Imported
-from shared.protocols.tensor_spec import Slot
+from shared.models.runtimes import ImportedOnnx
+from shared.protocols.tensor_spec import TensorSpec
 
 _PASSING_ON = {"Identity", "Cast", "Reshape", "Squeeze", "Flatten"}
 _GIVING_PROBABILITIES = {"Softmax", "Sigmoid", "ZipMap", "Normalizer", "TreeEnsembleClassifier"}
 _CLASS_LISTS = ("classlabels_strings", "classlabels_int64s", "classlabels_ints")
 
 
-def from_onnx(path: Path, folder: Path, stated: Statement, rows: Rows | None) -> BundleRecord:
+def from_onnx(path: Path, folder: Path, stated: ImportOptions, rows: Rows | None) -> BundleRecord:
     try:
         model = onnx.load(path)  # This also takes in weights that lie beside the file.
         content = model.SerializeToString()
@@ -54,17 +54,17 @@ def from_onnx(path: Path, folder: Path, stated: Statement, rows: Rows | None) ->
         "output": output.name,
         "gives": _gives(model.graph, output.name, stated),
     }
-    write_bytes(folder / Imported.file, content)
-    return BundleRecord.seal(folder, task, parse(Imported, fields, "The model"))
+    write_bytes(folder / ImportedOnnx.file, content)
+    return BundleRecord.seal(folder, task, parse(ImportedOnnx, fields, "The model"))
 
 
-def _describe(given: Any) -> Slot:
+def _describe(given: Any) -> TensorSpec:
     name = given.type.removeprefix("tensor(").removesuffix(")")
     dtype = {"float": "float32", "double": "float64", "string": "object"}.get(name, name)
-    return Slot.of(given.name, dtype, given.shape)
+    return TensorSpec.of(given.name, dtype, given.shape)
 
 
-def _image(given: Slot, stated: Statement) -> tuple[InputSpec, dict[str, Any]]:
+def _image(given: TensorSpec, stated: ImportOptions) -> tuple[InputSpec, dict[str, Any]]:
     form, (*sides, channels) = stated.pixels_for(given)
     if None in sides and not stated.size:
         raise InputError("The model takes images of any size; choose one with --size HEIGHT WIDTH.")
@@ -74,7 +74,7 @@ def _image(given: Slot, stated: Statement) -> tuple[InputSpec, dict[str, Any]]:
     return parse(ImageSpec, fields, "The model's input"), feed
 
 
-def _output(outputs: list[Any], stated: Statement) -> Any:
+def _output(outputs: list[Any], stated: ImportOptions) -> Any:
     scores = [each for each in outputs if "float" in each.type or "double" in each.type]
     chosen = [each for each in scores if stated.output_name in (None, each.name)]
     if len(chosen) != 1:
@@ -85,7 +85,7 @@ def _output(outputs: list[Any], stated: Statement) -> Any:
     return chosen[0]
 
 
-def _gives(graph: Any, output: str, stated: Statement) -> str:
+def _gives(graph: Any, output: str, stated: ImportOptions) -> str:
     makers = {name: node for node in graph.node for name in node.output}
     node = makers.get(output)
     while node is not None and node.op_type in _PASSING_ON:

@@ -3,17 +3,17 @@
 import re
 from typing import Any
 
-from mexmi_lab.importing.options import Statement
+from mexmi_lab.importing.options import ImportOptions
 from shared.datasets import Rows, cells, tables
 from shared.datasets.base import fold
 from shared.errors import InputError
 from shared.modalities import InputSpec
 from shared.modalities.table import CategoryColumn
-from shared.protocols.tensor_spec import Slot
+from shared.protocols.tensor_spec import TensorSpec
 
 
 def match_table(
-    graph: Any, inputs: list[Slot], stated: Statement, rows: Rows | None
+    graph: Any, inputs: list[TensorSpec], stated: ImportOptions, rows: Rows | None
 ) -> tuple[InputSpec, dict[str, Any]]:
     if {"input_ids", "attention_mask"} & {each.name for each in inputs}:
         raise InputError(
@@ -38,7 +38,7 @@ def match_table(
 
 
 def _by_name(
-    graph: Any, inputs: list[Slot], stated: Statement, rows: Rows
+    graph: Any, inputs: list[TensorSpec], stated: ImportOptions, rows: Rows
 ) -> tuple[InputSpec, dict[str, Any]]:
     spelled = {_plain(name): name for name in rows.table.column_names}
     for each in (each for each in inputs if _plain(each.name) not in spelled):

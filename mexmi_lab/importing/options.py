@@ -1,16 +1,16 @@
 """What a model's owner says about it, where its file does not."""
 
-from shared.datasets import Reading
+from shared.datasets import ReadOptions
 from shared.errors import InputError
-from shared.protocols.io_spec import Convention
+from shared.protocols.io_spec import IoSpec
 
 
-class Statement(Convention):
+class ImportOptions(IoSpec):
     classes: tuple[str, ...] | None = None
     size: tuple[int, int] | None = None
     mirror: bool = False
     preflight: bool = True
-    reading: Reading = Reading()
+    reading: ReadOptions = ReadOptions()
 
     def classes_or(self, own: tuple[str, ...] | None) -> tuple[str, ...]:
         if not (classes := self.classes or own):

@@ -17,7 +17,7 @@ from shared.errors import InputError
 from shared.files import write_bytes
 from shared.modalities import InputKind
 from shared.models.bundle import BundleRecord
-from shared.protocols.io_spec import Wire
+from shared.protocols.io_spec import IoSpec
 
 MIN_ROWS = 100
 
@@ -42,7 +42,7 @@ def init(
         raise InputError(
             f"--{next(iter(wire)).replace('_', '-')} describes a service; give --url too."
         )
-    stated = parse(Wire, dict(wire or {}), "The options")
+    stated = parse(IoSpec, dict(wire or {}), "The options")
     if trained_on and not (model or url):
         raise InputError("--trained-on describes your own model; give --model or --url too.")
     if model and not BundleRecord.exists(Path(model)):

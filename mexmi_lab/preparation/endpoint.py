@@ -8,7 +8,7 @@ import numpy as np
 from attacker_client.audit.targets import AnswersRecord
 from attacker_client.client.connection import Connection
 from attacker_client.client.journal import Journal
-from attacker_client.client.query_all import survey
+from attacker_client.client.query_all import query_all
 from attacker_client.client.v2_metadata import ModelCard, v2_model_path
 from mexmi_lab.cli.environment import secret_from
 from mexmi_lab.preparation import preflight
@@ -47,7 +47,7 @@ def labels_from(
     run_id = AnswersRecord.read(folder).run_id
     with (
         connect(url) as connection,
-        survey("The referee", len(labels), task, connection, Journal(folder), run_id) as ask,
+        query_all("The referee", len(labels), task, connection, Journal(folder), run_id) as ask,
     ):
         try:
             says[first] = ask("preflight", inputs[first]).labels[:, 0]

@@ -15,7 +15,7 @@ from shared.datasets.pool import Pool, PoolRecord
 from shared.errors import InputError
 from shared.files import content_key, sole_use, write_bytes
 from shared.learning import hardware
-from shared.learning.training_job import Lesson
+from shared.learning.training_job import TrainingJob
 from shared.modalities import Inputs
 from shared.modalities.task import Task
 from shared.models.bundle import Bundle, BundleRecord, model_files
@@ -141,10 +141,10 @@ def _place_victim(
             )
     else:
         taught = dataset.inputs[parts.victim], dataset.labels[parts.victim]
-        lesson = Lesson(
+        job = TrainingJob(
             task, victim.learner(task.inputs), victim.recipe, *taught, setup.seed, "victim"
         )
-        source = lesson.bundle_in(models)
+        source = job.bundle_in(models)
     folder.mkdir(exist_ok=True)
     for file in model_files(source):
         shutil.copyfile(file, folder / file.name)

@@ -10,8 +10,8 @@ from scipy import optimize, stats
 from shared.errors import InputError
 from shared.modalities import Inputs
 from shared.models.bundle import Bundle
-from shared.models.runtimes import Imported
-from shared.models.runtimes.imported import Pixels
+from shared.models.runtimes import ImportedOnnx
+from shared.models.runtimes.imported import PixelFeed
 from shared.protocols.answers import Indices
 from shared.randomness import stream
 
@@ -32,7 +32,7 @@ def check_model(model: Bundle, inputs: Inputs, labels: Indices) -> float:
     """Return the accuracy on these rows, unless another reading of the model is clearly better."""
     found = probe(model, inputs)
     predicted, runtime = found.argmax(axis=1), model.record.runtime
-    if isinstance(runtime, Imported) and isinstance(runtime.inputs, Pixels):
+    if isinstance(runtime, ImportedOnnx) and isinstance(runtime.inputs, PixelFeed):
         rivals = {
             options: runtime.replace(inputs=pixels).load(model.folder, model.task, 1)
             for options, pixels in _other_scalings(runtime.inputs, inputs.shape[3])
@@ -107,7 +107,7 @@ def _is_clearly_better(rival: NDArray[np.bool_], own: NDArray[np.bool_]) -> bool
     return wins - losses > 0.05 * len(own) and stats.binom.sf(wins - 1, wins + losses, 0.5) < 0.002
 
 
-def _other_scalings(own: Pixels, channels: int) -> Iterator[tuple[str, Pixels]]:
+def _other_scalings(own: PixelFeed, channels: int) -> Iterator[tuple[str, PixelFeed]]:
     plain = own.replace(scale=1, mean=(0,), std=(1,))
     yield "--scale 255", plain.replace(scale=255)
     if own.dtype.startswith("float"):

@@ -20,7 +20,7 @@ _SHUTDOWN_SECONDS = 30
 
 
 @dataclass(frozen=True)
-class Site:
+class LocalDeployment:
     settings: ServiceSettings
     defence: Defence
     database: Database
@@ -28,7 +28,7 @@ class Site:
 
     @classmethod
     @contextmanager
-    def open(cls, victim: Path, defence: Defence, folder: Path) -> Iterator["Site"]:
+    def open(cls, victim: Path, defence: Defence, folder: Path) -> Iterator["LocalDeployment"]:
         address = f"sqlite:///{(folder / 'ledger.db').resolve()}"
         settings = ServiceSettings(
             victim=victim, database=address, policy=defence.policy, detection=defence.detection

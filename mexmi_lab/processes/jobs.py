@@ -24,7 +24,7 @@ Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
-class Share:
+class CpuBudget:
     """How the processor is divided. Torch's threads spin, so more of them than cores is ruinous."""
 
     jobs: int | None = None
@@ -76,10 +76,10 @@ def run_all(
 
 
 def run_or_raise(
-    tasks: Sequence[Callable[[], Result]], share: Share, description: str
+    tasks: Sequence[Callable[[], Result]], cpus: CpuBudget, description: str
 ) -> list[Result]:
     results: dict[int, Result] = {}
-    for index, outcome in run_all(tasks, *share.among(len(tasks)), description):
+    for index, outcome in run_all(tasks, *cpus.among(len(tasks)), description):
         if isinstance(outcome, MexmiError):
             raise outcome
         results[index] = outcome

@@ -2,7 +2,7 @@
 
 from mexmi_lab.report.figures import UNMEASURABLE, Table, inline, percent, ranged
 from mexmi_lab.scoring.audit_results import Audit, Target
-from mexmi_lab.scoring.membership_metrics import Separation
+from mexmi_lab.scoring.membership_metrics import RocMetrics
 
 NAMES = {"live": "the live API", "saved": "saved answers", "copy": "the stolen copy"}
 _MEASURES = ["AUC", "Found at 1% FPR", "Found at 0.1% FPR", "Accuracy", "Precision", "Recall"]
@@ -69,7 +69,7 @@ def classes(target: Target) -> Table:
     return Table(["Class", "Candidates", *_MEASURES[:2]], rows)
 
 
-def _measures(found: Separation) -> list[str]:
+def _measures(found: RocMetrics) -> list[str]:
     rates = [
         ranged(rate, absent=UNMEASURABLE)
         for rate in (found.tpr_at_1_percent, found.tpr_at_01_percent)

@@ -14,7 +14,7 @@ from matplotlib.ticker import PercentFormatter
 
 from mexmi_lab.report.series import HONEST
 from mexmi_lab.scoring.intervals import Interval
-from mexmi_lab.scoring.membership_metrics import Separation
+from mexmi_lab.scoring.membership_metrics import RocMetrics
 from mexmi_lab.scoring.results import Decision, RunResult
 from victim_service.detectors import Evidence
 
@@ -55,7 +55,7 @@ def fidelity(groups: Mapping[str, list[RunResult]]) -> str:
     return _image(axes)
 
 
-def roc(curves: Mapping[str, Separation]) -> str:
+def roc(curves: Mapping[str, RocMetrics]) -> str:
     axes = _axes("Non-members wrongly accused", "Members found")
     for (name, found), (colour, dashes) in zip(curves.items(), _styles(), strict=False):
         axes.plot(*zip(*found.roc, strict=True), color=colour, linestyle=dashes, label=name)

@@ -5,13 +5,13 @@ from statistics import fmean, stdev
 
 from mexmi_lab.report.figures import UNMEASURABLE, Table, count, inline, percent
 from mexmi_lab.scoring.intervals import Interval
-from mexmi_lab.scoring.membership_metrics import Separation
-from mexmi_lab.scoring.results import Arena, Membership, RunResult
+from mexmi_lab.scoring.membership_metrics import RocMetrics
+from mexmi_lab.scoring.results import Condition, Membership, RunResult
 
 CONTRASTS = {"same_distribution": "same-distribution", "foreign": "foreign"}
 
 
-def overview(arena: Arena) -> Table:
+def overview(condition: Condition) -> Table:
     headings = [
         "Attacker",
         "Queries",
@@ -31,12 +31,12 @@ def overview(arena: Arena) -> Table:
                 " / ".join(_mean_auc(runs, contrast) for contrast in CONTRASTS),
                 _alarms(runs),
             ]
-            for name, runs in arena.by_attacker().items()
+            for name, runs in condition.by_attacker().items()
         ],
     )
 
 
-def each_run(arena: Arena) -> Table:
+def each_run(condition: Condition) -> Table:
     headings = [
         "Attacker",
         "Seed",
@@ -49,7 +49,7 @@ def each_run(arena: Arena) -> Table:
         "Queried: members / non-members / foreign",
     ]
     rows = []
-    for runs in arena.by_attacker().values():
+    for runs in condition.by_attacker().values():
         for run in runs:
             fidelity, last = run.fidelity, run.curve[-1]
             rows.append(
@@ -69,27 +69,29 @@ def each_run(arena: Arena) -> Table:
     return Table(headings, rows)
 
 
-def membership_sources(arena: Arena) -> dict[str, list[Membership]]:
-    copies = {name: [run.membership for run in runs] for name, runs in arena.by_attacker().items()}
-    if (direct := arena.ml_leaks) is None:
+def membership_sources(condition: Condition) -> dict[str, list[Membership]]:
+    copies = {
+        name: [run.membership for run in runs] for name, runs in condition.by_attacker().items()
+    }
+    if (direct := condition.ml_leaks) is None:
         return copies
     return {
         f"ML-Leaks on the victim ({direct.journal_queries:,} queries)": [direct.membership]
     } | copies
 
 
-def assumptions(arena: Arena) -> list[str]:
+def assumptions(condition: Condition) -> list[str]:
     """What sets some attackers apart from those described at the top of the report."""
-    notes = {name: runs[0].assumptions for name, runs in arena.by_attacker().items()}
-    wary = dict.fromkeys(run.attacker for run in arena.runs if not run.trusted_scores)
+    notes = {name: runs[0].assumptions for name, runs in condition.by_attacker().items()}
+    wary = dict.fromkeys(run.attacker for run in condition.runs if not run.trusted_scores)
     return [f"{name} {note}." for name, each in notes.items() for note in each] + [
         f"{name} found the scores perturbed, and learned from the labels alone." for name in wary
     ]
 
 
-def shortlists(arena: Arena) -> Table:
+def shortlists(condition: Condition) -> Table:
     rows = []
-    for name, (run, *_) in arena.by_attacker().items():
+    for name, (run, *_) in condition.by_attacker().items():
         for point in run.curve:
             if point.shortlist and run.settings["pre_filter"]:
                 size = point.shortlist.total
@@ -100,9 +102,9 @@ def shortlists(arena: Arena) -> Table:
     )
 
 
-def weightings(arena: Arena) -> Table:
+def weightings(condition: Condition) -> Table:
     rows = []
-    for name, (run, *_) in arena.by_attacker().items():
+    for name, (run, *_) in condition.by_attacker().items():
         if run.weighted:
             pairs = zip(run.weighted, run.curve[-1].queried, strict=True)
             shares = [
@@ -112,7 +114,7 @@ def weightings(arena: Arena) -> Table:
     return Table(["Attacker", "Of members", "Of non-members", "Of foreign", "Of noise"], rows)
 
 
-def membership(arena: Arena) -> Table:
+def membership(condition: Condition) -> Table:
     headings = [
         "Attacker",
         "Non-members",
@@ -137,18 +139,18 @@ def membership(arena: Arena) -> Table:
             percent([found.false_positive_rate for found in leak]),
         ]
         for contrast, wording in CONTRASTS.items()
-        for name, measured in membership_sources(arena).items()
-        if (leak := _separations(measured, contrast))
+        for name, measured in membership_sources(condition).items()
+        if (leak := _roc_metrics(measured, contrast))
     ]
     return Table(headings, rows)
 
 
-def _separations(measured: Sequence[Membership], contrast: str) -> list[Separation]:
+def _roc_metrics(measured: Sequence[Membership], contrast: str) -> list[RocMetrics]:
     return [found for each in measured if (found := getattr(each, contrast))]
 
 
 def _mean_auc(runs: Sequence[RunResult], contrast: str) -> str:
-    leak = _separations([run.membership for run in runs], contrast)
+    leak = _roc_metrics([run.membership for run in runs], contrast)
     return f"{fmean(found.auc.value for found in leak):.2f}" if leak else "–"
 
 

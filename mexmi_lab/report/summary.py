@@ -9,19 +9,21 @@ from mexmi_lab.report import audits
 from mexmi_lab.report.figures import DETECTOR_NAMES, Table, count, inline, percent, ranged
 from mexmi_lab.scoring.decisions import contenders
 from mexmi_lab.scoring.intervals import Interval
-from mexmi_lab.scoring.results import SKIPPED, Arena, Decision, Results
+from mexmi_lab.scoring.results import SKIPPED, Condition, Decision, Results
 from shared.files import as_text
 
 
 def findings(results: Results) -> list[str]:
-    arenas = {arena.name: arena for arena in results.arenas}
+    conditions = {condition.name: condition for condition in results.arenas}
     sentences = _gate(results)
     if results.decisions:
         first, *others = results.decisions
-        sentences += _baseline(first, arenas[first.arena], results)
+        sentences += _baseline(first, conditions[first.arena], results)
         sentences += _comparison(first, others)
-    for arena in results.arenas:
-        sentences += _irregularities(arena, f"{arena.name}: " if len(arenas) > 1 else "")
+    for condition in results.arenas:
+        sentences += _irregularities(
+            condition, f"{condition.name}: " if len(conditions) > 1 else ""
+        )
     return sentences
 
 
@@ -37,7 +39,7 @@ def theft(results: Results) -> Table:
         "First alarm, at query",
         "Fidelity by then",
     ]
-    priced = {arena.name: arena.price > 0 for arena in results.arenas}
+    priced = {condition.name: condition.price > 0 for condition in results.arenas}
     rows = []
     for row in results.decisions:
         cost = ["not reached", "–", "–"]
@@ -127,16 +129,16 @@ def _gate(results: Results) -> list[str]:
     ]
 
 
-def _baseline(row: Decision, arena: Arena, results: Results) -> list[str]:
-    runs = contenders(arena)[0]
-    where = f"Under '{arena.name}' ({arena.description}), " if results.arenas[1:] else ""
+def _baseline(row: Decision, condition: Condition, results: Results) -> list[str]:
+    runs = contenders(condition)[0]
+    where = f"Under '{condition.name}' ({condition.description}), " if results.arenas[1:] else ""
     opening = f"{count([run.journal_queries for run in runs])} queries bought a copy"
     sentences = [
         f"{where}{opening} that agrees with the victim on {row.fidelity.value:.1%} of "
-        f"{arena.prepared.test_rows:,} unseen inputs. The best attacker was {row.attacker}."
+        f"{condition.prepared.test_rows:,} unseen inputs. The best attacker was {row.attacker}."
     ]
     sentences[0] += "".join(f" It {note}." for note in runs[0].assumptions)
-    if row.attacker != "random" and (random := arena.by_attacker().get("random")):
+    if row.attacker != "random" and (random := condition.by_attacker().get("random")):
         sentences[0] += (
             f" Plain random queries reached {percent([r.fidelity.value for r in random])}."
         )
@@ -150,8 +152,8 @@ def _baseline(row: Decision, arena: Arena, results: Results) -> list[str]:
     elif runs[0].evidence:
         group = ", though they were flagged as a group" if row.flagged_as_group else ""
         sentences.append(f"No detector flagged any one of its keys{group}.")
-    if arena.audit:
-        sentences += audits.findings(arena.audit)
+    if condition.audit:
+        sentences += audits.findings(condition.audit)
     elif leak := [found for run in runs if (found := run.membership.same_distribution)]:
         verdict = "" if all(found.auc.low > 0.5 for found in leak) else "not measurably "
         sentences.append(
@@ -159,7 +161,7 @@ def _baseline(row: Decision, arena: Arena, results: Results) -> list[str]:
             f"guessing (AUC {fmean(found.auc.value for found in leak):.2f}; guessing scores 0.50). "
             "An audit may find more."
         )
-    if asked := arena.prepared.referee_queries:
+    if asked := condition.prepared.referee_queries:
         sentences.append(f"Scoring cost a further {asked:,} queries, which no attacker saw.")
     return sentences
 
@@ -195,9 +197,9 @@ def _price(first: Decision, row: Decision) -> str:
     return f" Honest users {paid}." if paid else " It had no measurable cost to honest users."
 
 
-def _irregularities(arena: Arena, prefix: str) -> list[str]:
+def _irregularities(condition: Condition, prefix: str) -> list[str]:
     stopped: dict[str, list[str]] = {}
-    for run in (run for run in arena.runs if run.ending != "budget_spent"):
+    for run in (run for run in condition.runs if run.ending != "budget_spent"):
         stopped.setdefault(ENDINGS[run.ending], []).append(run.attacker)
     sentences = [
         f"{', '.join(dict.fromkeys(names))} stopped early: {why}." for why, names in stopped.items()
@@ -205,10 +207,10 @@ def _irregularities(arena: Arena, prefix: str) -> list[str]:
     sentences += [
         f"The server logged {run.logged_queries:,} queries under the key of {run.attacker}, whose "
         f"journal has {run.journal_queries:,}: the key was also used outside that run."
-        for run in arena.runs
+        for run in condition.runs
         if run.logged_queries not in (None, run.journal_queries)
     ]
-    sentences += [f"{m.cell} failed. {m.reason}" for m in arena.missing if m.reason != SKIPPED]
-    if skipped := sum(m.reason == SKIPPED for m in arena.missing):
+    sentences += [f"{m.cell} failed. {m.reason}" for m in condition.missing if m.reason != SKIPPED]
+    if skipped := sum(m.reason == SKIPPED for m in condition.missing):
         sentences.append(f"{skipped} cells were skipped.")
     return [prefix + sentence for sentence in sentences]

@@ -7,17 +7,17 @@ from typing import Self
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from shared.config import StrictModel, is_unset
-from shared.datasets import BUNDLED, Reading
+from shared.datasets import BUNDLED, ReadOptions
 from shared.learning.networks import default_network
 from shared.learning.recipes import FastRecipe, Recipe
 from shared.learning.training_job import Learner
 from shared.modalities import Modality
-from shared.protocols.io_spec import Wire
+from shared.protocols.io_spec import IoSpec
 
 OWN_TRAIN_SPLIT = "train"
 
 
-class Data(Reading):
+class Data(ReadOptions):
     source: str
     foreign: str | None = None
     classes: tuple[str, ...] | None = Field(None, min_length=2)
@@ -65,7 +65,7 @@ class Victim(StrictModel):
     """Train on only this many rows of the victim's split."""
     bundle: Path | None = None
     url: str | None = None
-    wire: Wire | None = Field(None, exclude_if=is_unset)
+    wire: IoSpec | None = Field(None, exclude_if=is_unset)
     preflight: bool = True
 
     @property

@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 from mexmi_lab.preparation.truth import TruthRecord
 from mexmi_lab.scenario.audit_settings import AuditSettings
 from mexmi_lab.scoring.intervals import Interval
-from mexmi_lab.scoring.membership_metrics import Separation
+from mexmi_lab.scoring.membership_metrics import RocMetrics
 from shared.config import StrictModel
 from shared.files import Record
 
@@ -17,14 +17,14 @@ class ClassLeak(StrictModel):
     tpr_at_1_percent: Interval | None
 
 
-class Findings(StrictModel):
+class AuditFindings(StrictModel):
     """What the attacks found on one target."""
 
-    attacks: dict[str, Separation]
+    attacks: dict[str, RocMetrics]
     """Each on all candidates."""
     best: str
     """Chosen on one half of the candidates."""
-    held_out: Separation
+    held_out: RocMetrics
     """The best attack on the other half."""
     held_out_auc: Interval
     """Likewise, of the attack with the highest AUC, which can be another one."""
@@ -33,7 +33,7 @@ class Findings(StrictModel):
     by_class: list[ClassLeak]
 
     @property
-    def headline(self) -> Separation:
+    def headline(self) -> RocMetrics:
         return self.held_out.replace(auc=self.held_out_auc)
 
 
@@ -45,7 +45,7 @@ class Target(StrictModel):
     """What the answers or the copy had cost before. None if that is not known."""
     is_another_model: bool = False
     """Whether its labels disagree with those of the prepared victim."""
-    findings: Findings
+    findings: AuditFindings
 
 
 class Audit(Record):

@@ -5,34 +5,34 @@ from math import hypot
 from statistics import fmean
 
 from mexmi_lab.scoring.intervals import Interval, over_seeds, proportion
-from mexmi_lab.scoring.results import Arena, Decision, HonestCost, Reached, RunResult
+from mexmi_lab.scoring.results import Condition, Decision, HonestCost, Reached, RunResult
 
 
-def decide(arenas: Sequence[Arena], target_fidelity: float) -> list[Decision]:
-    played = [arena for arena in arenas if arena.runs]
-    return [_row(arena, played[0], target_fidelity) for arena in played]
+def decide(conditions: Sequence[Condition], target_fidelity: float) -> list[Decision]:
+    played = [condition for condition in conditions if condition.runs]
+    return [_row(condition, played[0], target_fidelity) for condition in played]
 
 
-def contenders(arena: Arena) -> list[list[RunResult]]:
+def contenders(condition: Condition) -> list[list[RunResult]]:
     """Each attacker's runs, best first. One that was told the members is no real attacker."""
-    groups = list(arena.by_attacker().values())
+    groups = list(condition.by_attacker().values())
     real = [runs for runs in groups if not runs[0].settings["ideal"]] or groups
     return sorted(real, key=lambda runs: -fmean(run.fidelity.value for run in runs))
 
 
-def _row(arena: Arena, first: Arena, target: float) -> Decision:
-    runs = contenders(arena)[0]
+def _row(condition: Condition, first: Condition, target: float) -> Decision:
+    runs = contenders(condition)[0]
     alarms = [run.first_alarm for run in runs if run.first_alarm]
     costs = [run.honest for run in runs if run.honest]
-    leak = arena.audit.targets[0].findings if arena.audit else None
+    leak = condition.audit.targets[0].findings if condition.audit else None
     clients = sum(cost.clients for cost in costs)
     return Decision(
-        arena=arena.name,
+        arena=condition.name,
         attacker=runs[0].attacker,
         seeds=len(runs),
         fidelity=over_seeds([run.fidelity for run in runs]).within(0, 1),
-        change=None if arena is first else _change(runs, contenders(first)[0]),
-        reached=_cheapest(arena, target),
+        change=None if condition is first else _change(runs, contenders(first)[0]),
+        reached=_cheapest(condition, target),
         alarmed_seeds=len(alarms),
         flagged_as_group=all(run.flagged_as_group for run in runs),
         alarm_queries=_span([alarm.queries for alarm in alarms]) if alarms else None,
@@ -60,16 +60,16 @@ def _change(runs: list[RunResult], before: list[RunResult]) -> Interval | None:
     return over_seeds(changes).within(-1, 1) if changes else None
 
 
-def _cheapest(arena: Arena, target: float) -> Reached | None:
+def _cheapest(condition: Condition, target: float) -> Reached | None:
     ways = []
-    for runs in contenders(arena):
+    for runs in contenders(condition):
         if costs := [cost for run in runs if (cost := _cost_to_reach(run, target))]:
             queries, seconds = zip(*costs, strict=True)
             way = Reached(
                 attacker=runs[0].attacker,
                 seeds=len(costs),
                 queries=_span(queries),
-                money=_span([count * arena.price / 1000 for count in queries]),
+                money=_span([count * condition.price / 1000 for count in queries]),
                 seconds=_span(seconds),
             )
             ways.append((len(runs) - len(costs), way.queries.value, way))

@@ -5,21 +5,21 @@ from typing import Annotated
 
 from pydantic import Field, PositiveInt
 
-from mexmi_lab.scoring.results import Arena, Check, Decision
+from mexmi_lab.scoring.results import Check, Condition, Decision
 from shared.config import StrictModel
 from shared.errors import InputError
 
-Share = Annotated[float, Field(ge=0, le=1)] | None
+Fraction = Annotated[float, Field(ge=0, le=1)] | None
 
 
 class Gate(StrictModel):
     defence: str | None = None
     """The one to be released. Left out, every defence must pass."""
-    max_fidelity: Share = None
-    max_member_auc: Share = None
-    max_member_tpr: Share = None
-    max_accuracy_loss: Share = None
-    max_false_alarms: Share = None
+    max_fidelity: Fraction = None
+    max_member_auc: Fraction = None
+    max_member_tpr: Fraction = None
+    max_accuracy_loss: Fraction = None
+    max_false_alarms: Fraction = None
     max_queries_to_alarm: PositiveInt | None = None
 
     def check(self, defences: Sequence[str], audited: bool) -> None:
@@ -30,18 +30,18 @@ class Gate(StrictModel):
         if not audited and (self.max_member_auc, self.max_member_tpr) != (None, None):
             raise InputError("A gate on membership needs an [audit] table.")
 
-    def judge(self, arenas: Sequence[Arena], decisions: Sequence[Decision]) -> list[Check]:
+    def judge(self, conditions: Sequence[Condition], decisions: Sequence[Decision]) -> list[Check]:
         rows = {decision.arena: decision for decision in decisions}
         return [
-            Check(arena=arena.name, passed=passed, finding=finding)
-            for arena in arenas
-            if self.defence in (None, arena.defence)
-            for passed, finding in self._findings(arena, rows.get(arena.name))
+            Check(arena=condition.name, passed=passed, finding=finding)
+            for condition in conditions
+            if self.defence in (None, condition.defence)
+            for passed, finding in self._findings(condition, rows.get(condition.name))
         ]
 
-    def _findings(self, arena: Arena, row: Decision | None) -> Iterator[tuple[bool, str]]:
-        if arena.missing:
-            yield False, f"{len(arena.missing)} of its cells failed or were skipped"
+    def _findings(self, condition: Condition, row: Decision | None) -> Iterator[tuple[bool, str]]:
+        if condition.missing:
+            yield False, f"{len(condition.missing)} of its cells failed or were skipped"
         if row is None:
             return
         change = row.accuracy_change
@@ -58,7 +58,9 @@ class Gate(StrictModel):
                 yield value is not None and value <= limit, f"{name} is {limit:g}; found {shown}"
         if limit := self.max_queries_to_alarm:
             late = [
-                r.attacker for r in arena.runs if not r.first_alarm or r.first_alarm.queries > limit
+                r.attacker
+                for r in condition.runs
+                if not r.first_alarm or r.first_alarm.queries > limit
             ]
             outcome = f"not met against {', '.join(dict.fromkeys(late))}" if late else "met"
             yield not late, f"max_queries_to_alarm is {limit}; {outcome}"

@@ -16,7 +16,7 @@ ROC_GRID = np.geomspace(1e-4, 1, 61)
 _DRAWS = 2000
 
 
-class Separation(StrictModel):
+class RocMetrics(StrictModel):
     members: int
     others: int
     auc: Interval
@@ -35,7 +35,7 @@ class Separation(StrictModel):
         return self.members / (self.members + self.others)
 
 
-def separation(scores: NDArray[Any], called: Flags, truth: Flags) -> Separation | None:
+def roc_metrics(scores: NDArray[Any], called: Flags, truth: Flags) -> RocMetrics | None:
     """None with fewer than two rows on either side."""
     members, others = int(truth.sum()), int((~truth).sum())
     if min(members, others) < 2:
@@ -56,7 +56,7 @@ def separation(scores: NDArray[Any], called: Flags, truth: Flags) -> Separation 
         value = float(tpr_at(rate))
         return Interval(value=value, low=min(low, value), high=max(high, value))
 
-    return Separation(
+    return RocMetrics(
         members=members,
         others=others,
         auc=auc(scores, truth),

@@ -8,15 +8,15 @@ from torch import nn
 from attacker_client.audit.ml_leaks import MlLeaksRecord
 from attacker_client.client.journal import Journal
 from attacker_client.extraction import records
-from attacker_client.extraction.loop import Given, copy_after
+from attacker_client.extraction.loop import PrivilegedInputs, copy_after
 from attacker_client.extraction.settings import AttackSettings
-from attacker_client.scorers import Verdicts
+from attacker_client.scorers import MembershipVerdicts
 from mexmi_lab.preparation.folders import POOL, TRUTH, VICTIM
 from mexmi_lab.preparation.truth import Origin, Truth
 from mexmi_lab.scenario.setup import PoolMix
 from mexmi_lab.scoring.intervals import Interval, proportion
 from mexmi_lab.scoring.log_review import LogReview, review
-from mexmi_lab.scoring.membership_metrics import Separation, separation
+from mexmi_lab.scoring.membership_metrics import RocMetrics, roc_metrics
 from mexmi_lab.scoring.results import DirectResult, FirstAlarm, Membership, Mix, Point, RunResult
 from shared.datasets.pool import Pool
 from shared.errors import InputError
@@ -53,9 +53,13 @@ class Referee:
         self._task = record.task
 
     def score(
-        self, name: str, folder: Path, mix: PoolMix | None = None, given: Given | None = None
+        self,
+        name: str,
+        folder: Path,
+        mix: PoolMix | None = None,
+        privileged: PrivilegedInputs | None = None,
     ) -> RunResult:
-        run, outcome = records.RunRecord.read(folder), records.Outcome.read(folder)
+        run, outcome = records.RunRecord.read(folder), records.AttackOutcome.read(folder)
         pool, origins = self.truth.share_of(self.pool, mix or self.truth.record.setup.pool)
         if run.pool_digest != pool.digest:
             raise InputError(f"The attack in {folder} used another pool.")
@@ -71,7 +75,9 @@ class Referee:
             stolen = fidelity
             if queries < outcome.queries:
                 with track("  as it was at the first alarm", 1) as advance:
-                    stolen, _ = self._agreement(copy_after(queries, pool, folder, given or Given()))
+                    stolen, _ = self._agreement(
+                        copy_after(queries, pool, folder, privileged or PrivilegedInputs())
+                    )
                     advance(1)
             first_alarm = FirstAlarm(detector=detector, queries=queries, fidelity=stolen)
         return RunResult(
@@ -168,10 +174,10 @@ def _mix(origins: Indices) -> Mix:
     return Mix(members=members, non_members=non_members, foreign=foreign)
 
 
-def _membership(verdicts: Verdicts, origins: Indices) -> Membership:
-    def against(other: Origin) -> Separation | None:
+def _membership(verdicts: MembershipVerdicts, origins: Indices) -> Membership:
+    def against(other: Origin) -> RocMetrics | None:
         rows = np.isin(origins, [Origin.MEMBER, other])
         truth = origins[rows] == Origin.MEMBER
-        return separation(verdicts.scores[rows], verdicts.is_member[rows], truth)
+        return roc_metrics(verdicts.scores[rows], verdicts.is_member[rows], truth)
 
     return Membership(same_distribution=against(Origin.NON_MEMBER), foreign=against(Origin.FOREIGN))

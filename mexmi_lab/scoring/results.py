@@ -6,7 +6,7 @@ from attacker_client.extraction.records import Ending
 from mexmi_lab.preparation.truth import TruthRecord
 from mexmi_lab.scoring.audit_results import Audit
 from mexmi_lab.scoring.intervals import Interval
-from mexmi_lab.scoring.membership_metrics import Separation
+from mexmi_lab.scoring.membership_metrics import RocMetrics
 from shared.config import StrictModel
 from shared.files import Record
 from shared.learning.hardware import Hardware
@@ -28,8 +28,8 @@ class Mix(StrictModel):
 
 
 class Membership(StrictModel):
-    same_distribution: Separation | None
-    foreign: Separation | None
+    same_distribution: RocMetrics | None
+    foreign: RocMetrics | None
 
 
 class Point(StrictModel):
@@ -119,7 +119,7 @@ class Missing(StrictModel):
     reason: str
 
 
-class Arena(StrictModel):
+class Condition(StrictModel):
     """One victim behind one defence."""
 
     name: str
@@ -191,13 +191,13 @@ class Results(Record):
     scenario: str
     settings: dict[str, Any]
     target_fidelity: float
-    arenas: list[Arena]
+    arenas: list[Condition]
     decisions: list[Decision]
     gate: list[Check] | None
 
     @property
     def runs(self) -> list[RunResult]:
-        return [run for arena in self.arenas for run in arena.runs]
+        return [run for condition in self.arenas for run in condition.runs]
 
     @property
     def exit_code(self) -> int:

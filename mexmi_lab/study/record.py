@@ -33,7 +33,7 @@ class Study(StrictModel):
         return self
 
 
-class Outcome(StrictModel):
+class AttackMetrics(StrictModel):
     """Over a setting's runs."""
 
     accuracy: Interval
@@ -49,8 +49,8 @@ class Setting(StrictModel):
     rows: int
     victim_accuracy: Interval
     always_member: float
-    paper: Outcome
-    ours: Outcome
+    paper: AttackMetrics
+    ours: AttackMetrics
 
 
 class StudyResults(Record):

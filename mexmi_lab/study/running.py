@@ -10,16 +10,16 @@ from pathlib import Path
 import numpy as np
 
 from attacker_client.audit import targets
-from attacker_client.audit.attacks import ATTACKS, Case
-from attacker_client.audit.audit_set import Brief
+from attacker_client.audit.attacks import ATTACKS, AttackInputs
+from attacker_client.audit.audit_set import AuditSet
 from attacker_client.audit.ml_leaks import NOISE_QUERIES
 from attacker_client.audit.references import Reference
 from mexmi_lab.auditing import scoring
-from mexmi_lab.processes.jobs import Share, run_or_raise
+from mexmi_lab.processes.jobs import CpuBudget, run_or_raise
 from mexmi_lab.scoring.intervals import Interval, over_seeds
-from mexmi_lab.scoring.membership_metrics import Separation, separation
-from mexmi_lab.study.record import Outcome, Setting, Study, StudyResults
-from shared.datasets import Dataset, Reading, hub, load_dataset
+from mexmi_lab.scoring.membership_metrics import RocMetrics, roc_metrics
+from mexmi_lab.study.record import AttackMetrics, Setting, Study, StudyResults
+from shared.datasets import Dataset, ReadOptions, hub, load_dataset
 from shared.errors import InputError, MexmiError
 from shared.files import content_key, sole_use, write_bytes
 from shared.learning.classical import Classical, Svm
@@ -33,11 +33,11 @@ MIN_ROWS = 20
 _ATTACKS = ("top-probability", "loss", "correctness", "lira-online", "rmia-online")
 
 
-def run_study(study: Study, out: Path, data: Path | None, share: Share) -> StudyResults:
+def run_study(study: Study, out: Path, data: Path | None, cpus: CpuBudget) -> StudyResults:
     datasets, notes = {}, []
     for source in study.sources:
         try:
-            datasets[source] = load_dataset(source, data, Reading(kind="table"))
+            datasets[source] = load_dataset(source, data, ReadOptions(kind="table"))
         except MexmiError as error:
             if source not in hub.SOURCES:
                 raise
@@ -56,7 +56,7 @@ def run_study(study: Study, out: Path, data: Path | None, share: Share) -> Study
         due = [
             partial(t.run, file) for t, file in zip(trials, files, strict=True) if not file.exists()
         ]
-        run_or_raise(due, share, "Training and attacking")
+        run_or_raise(due, cpus, "Training and attacking")
         settings = [Setting.model_validate_json(file.read_bytes()) for file in files]
     return StudyResults(version=version("mexmi-lab"), study=study, settings=settings, notes=notes)
 
@@ -101,12 +101,12 @@ class _Trial:
             rows=count,
             victim_accuracy=_over_runs(accuracies),
             always_member=float(np.mean([found.member_share for found in paper])),
-            paper=_outcome(paper),
-            ours=_outcome(ours),
+            paper=_metrics(paper),
+            ours=_metrics(ours),
         )
         write_bytes(file, setting.model_dump_json().encode())
 
-    def _once(self, rows: Indices, run: int) -> tuple[float, Separation, Separation]:
+    def _once(self, rows: Indices, run: int) -> tuple[float, RocMetrics, RocMetrics]:
         task, rng = self.dataset.task, stream(run, "study")
         inputs, labels = self.dataset.inputs[rows], self.dataset.labels[rows]
 
@@ -115,19 +115,22 @@ class _Trial:
 
         is_member = rng.permutation(len(rows)) < TRAINING_SHARE * len(rows)
         victim, count = trained_on(is_member), min(len(rows), self.study.max_candidates)
-        brief = Brief(task, inputs[:count], labels[:count], count, 1, NOISE_QUERIES)
-        heard = targets.from_model(
-            brief, lambda x: self.study.api.apply(victim(x), lambda: [row.tobytes() for row in x])
+        audit_set = AuditSet(task, inputs[:count], labels[:count], count, 1, NOISE_QUERIES)
+        target_outputs = targets.from_model(
+            audit_set,
+            lambda x: self.study.api.apply(victim(x), lambda: [row.tobytes() for row in x]),
         )
         half = rng.permutation(len(rows)) % 2 == 0
-        references = [Reference(h[:count], [trained_on(h)(brief.inputs)]) for h in (half, ~half)]
-        case, truth = Case(brief, heard, references), is_member[:count]
+        references = [
+            Reference(h[:count], [trained_on(h)(audit_set.inputs)]) for h in (half, ~half)
+        ]
+        case, truth = AttackInputs(audit_set, target_outputs, references), is_member[:count]
         guesses = {name: ATTACKS[name].run(case) for name in _ATTACKS}
         paper = guesses["top-probability"]
         assert paper.is_member is not None
-        found = separation(paper.scores, paper.is_member, truth)
+        found = roc_metrics(paper.scores, paper.is_member, truth)
         assert found is not None
-        accuracy = float((heard.views[0].labels[:, 0] == brief.labels)[~truth].mean())
+        accuracy = float((target_outputs.views[0].labels[:, 0] == audit_set.labels)[~truth].mean())
         return accuracy, found, scoring.best_on_held_out(guesses, truth, run)
 
 
@@ -135,9 +138,9 @@ def _over_runs(values: Sequence[float]) -> Interval:
     return over_seeds([Interval.around(value) for value in values]).within(0, 1)
 
 
-def _outcome(runs: Sequence[Separation]) -> Outcome:
+def _metrics(runs: Sequence[RocMetrics]) -> AttackMetrics:
     precisions = [found.precision for found in runs if found.precision is not None]
-    return Outcome(
+    return AttackMetrics(
         accuracy=_over_runs([found.accuracy.value for found in runs]),
         precision=_over_runs(precisions) if precisions else None,
         recall=_over_runs([found.recall for found in runs]),

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from shared.datasets import bundled, formats, hub, images, tables
-from shared.datasets.base import Dataset, Reading, Rows
+from shared.datasets.base import Dataset, ReadOptions, Rows
 from shared.datasets.labels import read_labels
 from shared.errors import InputError
 from shared.files import content_key, file_digest
@@ -18,7 +18,7 @@ __all__ = [
     "BUNDLED",
     "UNLABELLED",
     "Dataset",
-    "Reading",
+    "ReadOptions",
     "Rows",
     "as_source",
     "is_named",
@@ -43,14 +43,14 @@ def as_source(given: str | Path) -> str:
     return str(Path(given).resolve() if Path(given).exists() else given)
 
 
-def read_rows(source: str, folder: Path | None, reading: Reading) -> list[Rows]:
+def read_rows(source: str, folder: Path | None, options: ReadOptions) -> list[Rows]:
     """The source's rows, then those of its test split if it has one."""
     if source == UNLABELLED:
         raise InputError(f"The data set {source} has no labels, so nothing can be trained on it.")
     if source in BUNDLED:
         return [bundled.rows(source)]
     if path := _path_of(source, folder):
-        return formats.read_path(path, reading)
+        return formats.read_path(path, options)
     parts = [formats.read_parquet(source, files) for files in hub.download(source) if files]
     return [replace(part, table=hub.relabel(source, part.table)) for part in parts]
 
@@ -66,21 +66,21 @@ def source_digest(source: str, folder: Path | None) -> str:
     return content_key(*(f"{file.relative_to(path.parent)} {file_digest(file)}" for file in files))
 
 
-def load_dataset(source: str, folder: Path | None, reading: Reading | None = None) -> Dataset:
-    reading = reading or Reading()
-    return to_dataset(read_rows(source, folder, reading), reading)
+def load_dataset(source: str, folder: Path | None, options: ReadOptions | None = None) -> Dataset:
+    options = options or ReadOptions()
+    return to_dataset(read_rows(source, folder, options), options)
 
 
 def to_dataset(
     parts: Sequence[Rows],
-    reading: Reading,
+    options: ReadOptions,
     spec: InputSpec | None = None,
     classes: tuple[str, ...] | None = None,
 ) -> Dataset:
     """Read to fit a model's `spec` and `classes`, if given. The second part is the test split."""
-    classes, labels = read_labels(parts, reading, classes)
-    spec = spec or _spec_of(parts, reading)
-    inputs = np.concatenate([_inputs(part, spec, reading) for part in parts])
+    classes, labels = read_labels(parts, options, classes)
+    spec = spec or _spec_of(parts, options)
+    inputs = np.concatenate([_inputs(part, spec, options) for part in parts])
     is_test = np.repeat(np.arange(len(parts)) == 1, list(map(len, parts)))
     names = [n for part in parts for n in images.names(part)] if spec.kind == "image" else None
     return Dataset(Task(classes=classes, inputs=spec), inputs, labels, is_test, names)
@@ -90,19 +90,19 @@ def load_foreign(
     source: str,
     folder: Path | None,
     spec: InputSpec,
-    reading: Reading,
+    options: ReadOptions,
     count: int,
     rng: np.random.Generator,
 ) -> Inputs:
     """Up to `count` unlabelled inputs from another domain, in random order."""
     if source == UNLABELLED and isinstance(spec, ImageSpec):
         return bundled.letters_and_photos(spec, count, rng)
-    parts = read_rows(source, folder, reading)
+    parts = read_rows(source, folder, options)
     chosen = rng.permutation(sum(map(len, parts)))[:count]
     ordered, start, pieces = np.sort(chosen), 0, []
     for part in parts:
         own = ordered[(ordered >= start) & (ordered < start + len(part))] - start
-        pieces.append(_inputs(part.take(own), spec, reading))
+        pieces.append(_inputs(part.take(own), spec, options))
         start += len(part)
     return np.concatenate(pieces)[np.searchsorted(ordered, chosen)]
 
@@ -122,20 +122,20 @@ def _path_of(source: str, folder: Path | None) -> Path | None:
     return path
 
 
-def _spec_of(parts: Sequence[Rows], reading: Reading) -> InputSpec:
-    if reading.kind == "image":
-        return images.spec_of(parts[0], reading)
-    return tables.spec_of(parts, reading) if reading.kind == "table" else TextSpec()
+def _spec_of(parts: Sequence[Rows], options: ReadOptions) -> InputSpec:
+    if options.kind == "image":
+        return images.spec_of(parts[0], options)
+    return tables.spec_of(parts, options) if options.kind == "table" else TextSpec()
 
 
-def _inputs(rows: Rows, spec: InputSpec, reading: Reading) -> Inputs:
+def _inputs(rows: Rows, spec: InputSpec, options: ReadOptions) -> Inputs:
     match spec:
         case ImageSpec():
             return images.read(rows, spec)
         case TableSpec():
-            return tables.read(rows, spec, reading)
+            return tables.read(rows, spec, options)
         case TextSpec():
-            texts = rows.column(reading.text, "set data.text.").to_pylist()
+            texts = rows.column(options.text, "set data.text.").to_pylist()
             for row in (row for row, text in enumerate(texts, 1) if not isinstance(text, str)):
-                raise InputError(f"Row {row} of {rows.name} has no text in '{reading.text}'.")
+                raise InputError(f"Row {row} of {rows.name} has no text in '{options.text}'.")
             return spec.from_records([{"text": text} for text in texts])

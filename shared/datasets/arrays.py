@@ -10,14 +10,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shared.datasets.base import Reading, Rows
+from shared.datasets.base import ReadOptions, Rows
 from shared.errors import InputError
 
 _NAMES = (("x", "y"), ("images", "labels"), ("inputs", "labels"), ("data", "target"))
 _IDX_BYTES = b"\0\0\x08"
 
 
-def read_npz(path: Path, reading: Reading) -> list[Rows]:
+def read_npz(path: Path, options: ReadOptions) -> list[Rows]:
     """A pair such as `x` and `y`, or two pairs that end in `_train` and `_test`."""
     try:
         with np.load(path, allow_pickle=False) as file:
@@ -29,15 +29,15 @@ def read_npz(path: Path, reading: Reading) -> list[Rows]:
     for x, y in _NAMES:
         for ends in (["_train", "_test"], [""]):
             if all(x + end in arrays and y + end in arrays for end in ends):
-                return [_rows(path, arrays[x + end], arrays[y + end], reading) for end in ends]
+                return [_rows(path, arrays[x + end], arrays[y + end], options) for end in ends]
     raise InputError(f"{path} must hold x and y, or x_train, y_train, x_test and y_test.")
 
 
-def read_idx(images: Path, reading: Reading) -> Rows:
+def read_idx(images: Path, options: ReadOptions) -> Rows:
     labels = images.with_name(images.name.replace("images", "labels").replace("idx3", "idx1"))
     if labels == images or not labels.is_file():
         raise InputError(f"{images} needs its labels beside it, named as MNIST's are.")
-    return _rows(images, _idx(images), _idx(labels), reading)
+    return _rows(images, _idx(images), _idx(labels), options)
 
 
 def _idx(path: Path) -> NDArray[Any]:
@@ -51,16 +51,16 @@ def _idx(path: Path) -> NDArray[Any]:
         raise InputError(f"{path} is not a whole IDX file of bytes.") from None
 
 
-def _rows(path: Path, inputs: NDArray[Any], labels: NDArray[Any], reading: Reading) -> Rows:
+def _rows(path: Path, inputs: NDArray[Any], labels: NDArray[Any], options: ReadOptions) -> Rows:
     if labels.ndim == 2 and labels.shape[1] > 1 and (labels.sum(axis=1) == 1).all():
         labels = labels.argmax(axis=1)
     if inputs.ndim == 0 or labels.size != len(inputs):
         raise InputError(f"{path} has inputs of shape {inputs.shape}, but {labels.size} labels.")
-    label = {reading.label: labels.ravel().tolist()}
+    label = {options.label: labels.ravel().tolist()}
     if inputs.ndim == 1:
-        return Rows(str(path), pa.table({reading.text: inputs.tolist()} | label))
+        return Rows(str(path), pa.table({options.text: inputs.tolist()} | label))
     if inputs.ndim == 2:
-        names = reading.columns or [f"x{index}" for index in range(inputs.shape[1])]
+        names = options.columns or [f"x{index}" for index in range(inputs.shape[1])]
         if len(names) != inputs.shape[1]:
             raise InputError(
                 f"{path} has {inputs.shape[1]} columns; data.columns has {len(names)}."

@@ -15,7 +15,7 @@ from shared.modalities.task import Task
 from shared.protocols.answers import Indices
 
 
-class Reading(StrictModel):
+class ReadOptions(StrictModel):
     """What a data set's files do not say for themselves."""
 
     kind: InputKind = "image"

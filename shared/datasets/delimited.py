@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from shared.datasets.base import Reading, fold
+from shared.datasets.base import ReadOptions, fold
 from shared.errors import InputError
 from shared.files import read_text
 
@@ -18,10 +18,10 @@ HEADER_WITHIN = 50
 MAX_CELL_CHARACTERS = 1_000_000
 
 
-def read_delimited(path: Path, reading: Reading) -> pa.Table:
+def read_delimited(path: Path, options: ReadOptions) -> pa.Table:
     csv.field_size_limit(MAX_CELL_CHARACTERS)
     text = read_text(path)
-    delimiter, start, names = _layout(path, text, reading)
+    delimiter, start, names = _layout(path, text, options)
     used = [index for index, name in enumerate(names) if name]
     if len({fold(names[index]) for index in used}) < len(used):
         raise InputError(f"{path} has two columns of the same name.")
@@ -41,29 +41,29 @@ def read_delimited(path: Path, reading: Reading) -> pa.Table:
     return pa.table({names[i]: pa.array([r[i] for r in records], pa.string()) for i in used})
 
 
-def _layout(path: Path, text: str, reading: Reading) -> tuple[str, int, list[str]]:
+def _layout(path: Path, text: str, options: ReadOptions) -> tuple[str, int, list[str]]:
     """The delimiter, the line after which the rows begin, and the columns' names.
 
     The header is the line that names a column we expect, which tells it from a title above it.
     """
-    expected, found = {fold(reading.label), fold(reading.text)}, []
+    expected, found = {fold(options.label), fold(options.text)}, []
     for delimiter in DELIMITERS:
         early = list(islice(_lines(path, text, delimiter, strict=False), HEADER_WITHIN))
-        if not reading.columns:
+        if not options.columns:
             headers = [(line, cells) for line, cells in early if expected & set(map(fold, cells))]
             found += [
                 (sum(map(bool, cells)), delimiter, line, cells) for line, cells in headers[:2]
             ]
-        elif fitting := [line for line, cells in early if len(cells) == len(reading.columns)]:
-            found.append((len(fitting), delimiter, fitting[0] - 1, list(reading.columns)))
+        elif fitting := [line for line, cells in early if len(cells) == len(options.columns)]:
+            found.append((len(fitting), delimiter, fitting[0] - 1, list(options.columns)))
     if found:
         return max(found, key=lambda layout: layout[0])[1:]
-    if reading.columns:
+    if options.columns:
         raise InputError(
-            f"No early line of {path} has {len(reading.columns)} cells, as data.columns has."
+            f"No early line of {path} has {len(options.columns)} cells, as data.columns has."
         )
     raise InputError(
-        f"No early line of {path} names a column '{reading.label}'; set data.label, or "
+        f"No early line of {path} names a column '{options.label}'; set data.label, or "
         "data.columns if the file has no header."
     )
 

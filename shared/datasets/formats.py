@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shared.datasets.arrays import read_idx, read_npz
-from shared.datasets.base import Reading, Rows
+from shared.datasets.base import ReadOptions, Rows
 from shared.datasets.delimited import read_delimited
 from shared.errors import InputError
 from shared.files import read_text
@@ -21,8 +21,8 @@ _TRAIN_NAMES = ("train", "training")
 _TEST_NAMES = ("test", "testing", "t10k", "validation", "valid", "val")
 
 
-def read_path(path: Path, reading: Reading) -> list[Rows]:
-    parts = _read_folder(path, reading) if path.is_dir() else _read_file(path, reading)
+def read_path(path: Path, options: ReadOptions) -> list[Rows]:
+    parts = _read_folder(path, options) if path.is_dir() else _read_file(path, options)
     if not all(map(len, parts)):
         raise InputError(f"{path} holds no rows.")
     return parts
@@ -47,22 +47,22 @@ def files_in(path: Path) -> Iterator[Path]:
             yield from files_in(entry)
 
 
-def _read_file(path: Path, reading: Reading) -> list[Rows]:
+def _read_file(path: Path, options: ReadOptions) -> list[Rows]:
     suffix = path.suffix.lower()
     if suffix == ".parquet":
         return [read_parquet(str(path), [path])]
     if suffix == ".npz":
-        return read_npz(path, reading)
+        return read_npz(path, options)
     if suffix in (".jsonl", ".ndjson"):
         return [Rows(str(path), _read_json_lines(path))]
     if "idx3" in path.name:
-        return [read_idx(path, reading)]
+        return [read_idx(path, options)]
     if suffix in (".xlsx", ".xls", ".json", ".pkl", ".npy", ".zip", ".gz"):
         raise InputError(f"{path} must be saved as CSV, JSON Lines, Parquet or NPZ.")
-    return [Rows(str(path), read_delimited(path, reading))]
+    return [Rows(str(path), read_delimited(path, options))]
 
 
-def _read_folder(folder: Path, reading: Reading) -> list[Rows]:
+def _read_folder(folder: Path, options: ReadOptions) -> list[Rows]:
     files = list(files_in(folder))
 
     def by_split(chosen: list[Path]) -> list[list[Path]]:
@@ -77,7 +77,7 @@ def _read_folder(folder: Path, reading: Reading) -> list[Rows]:
     if tables := [file for file in files if file.suffix.lower() == ".parquet"]:
         return [read_parquet(str(folder), split) for split in by_split(tables)]
     if arrays := [file for file in files if "idx3" in file.name]:
-        return [read_idx(split[0], reading) for split in by_split(arrays)]
+        return [read_idx(split[0], options) for split in by_split(arrays)]
     for file in (file for file in files if file.suffix.lower() in _UNREAD_IMAGES):
         raise InputError(f"{file} is not a PNG, JPEG, WebP or BMP image; convert or remove it.")
     nested = {f.relative_to(folder).parts[0] for f in files if f.relative_to(folder).parts[2:]}
@@ -85,14 +85,14 @@ def _read_folder(folder: Path, reading: Reading) -> list[Rows]:
         [folder / found for name in names for found in sorted(nested) if found.lower() == name][:1]
         for names in (_TRAIN_NAMES, _TEST_NAMES)
     )
-    return [_image_rows(root, reading) for root in (train + test if train else [folder])]
+    return [_image_rows(root, options) for root in (train + test if train else [folder])]
 
 
 def _names_split(part: str, split: str) -> bool:
     return split in part.lower().replace("_", "-").replace(".", "-").split("-")
 
 
-def _image_rows(root: Path, reading: Reading) -> Rows:
+def _image_rows(root: Path, options: ReadOptions) -> Rows:
     """An image's class is the folder directly under `root` that holds it."""
     files = [file for file in files_in(root) if file.suffix.lower() in IMAGE_SUFFIXES]
     if not files:
@@ -100,7 +100,7 @@ def _image_rows(root: Path, reading: Reading) -> Rows:
     classified = [file for file in files if file.parent != root]
     labels = [file.relative_to(root).parts[0] for file in classified] or [""] * len(files)
     paths = np.array(classified or files, object)
-    return Rows(str(root), pa.table({reading.label: pa.array(labels, pa.string())}), files=paths)
+    return Rows(str(root), pa.table({options.label: pa.array(labels, pa.string())}), files=paths)
 
 
 def _read_json_lines(path: Path) -> pa.Table:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from PIL import Image
 
 from shared.config import parse
-from shared.datasets.base import Reading, Rows
+from shared.datasets.base import ReadOptions, Rows
 from shared.errors import InputError
 from shared.modalities import ImageSpec, Inputs
 from shared.progress import track
@@ -19,7 +19,7 @@ LARGEST_KEPT = 128
 FALLBACK_SIZE = (64, 64)
 
 
-def spec_of(rows: Rows, reading: Reading) -> ImageSpec:
+def spec_of(rows: Rows, options: ReadOptions) -> ImageSpec:
     """The size that a sample of them shares, unless it is large; in colour if any of them is."""
     images = []
     for file in _files(rows.take(np.arange(0, len(rows), max(len(rows) // 200, 1)))):
@@ -28,7 +28,7 @@ def spec_of(rows: Rows, reading: Reading) -> ImageSpec:
             images.append(Image.open(io.BytesIO(file)))
     sizes = {(image.height, image.width) for image in images}
     shared = len(sizes) == 1 and max(max(sizes)) <= LARGEST_KEPT
-    height, width = reading.size or (sizes.pop() if shared else FALLBACK_SIZE)
+    height, width = options.size or (sizes.pop() if shared else FALLBACK_SIZE)
     grey = all(image.mode in ("1", "L", "LA", "I;16") for image in images)
     fields = {"height": height, "width": width, "channels": 1 if grey else 3}
     return parse(ImageSpec, fields, f"The images of {rows.name}")

@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 import orjson
 
-from shared.datasets.base import Reading, Rows, fold
+from shared.datasets.base import ReadOptions, Rows, fold
 from shared.datasets.cells import MISSING, label_text
 from shared.errors import InputError
 from shared.protocols.answers import Indices
 
 
 def read_labels(
-    parts: Sequence[Rows], reading: Reading, classes: tuple[str, ...] | None
+    parts: Sequence[Rows], options: ReadOptions, classes: tuple[str, ...] | None
 ) -> tuple[tuple[str, ...], Indices]:
     """The classes and each row's number among them. A model's own `classes` fix their order."""
-    listed = [_listed_names(part, reading) for part in parts]
+    listed = [_listed_names(part, options) for part in parts]
     texts = [
-        t for part, names in zip(parts, listed, strict=True) for t in _texts(part, reading, names)
+        t for part, names in zip(parts, listed, strict=True) for t in _texts(part, options, names)
     ]
     counts = Counter(texts)
     if classes is None and not listed[0]:
@@ -50,15 +50,15 @@ def read_labels(
     return classes, np.array([numbers[text] for text in texts], np.int64)
 
 
-def _listed_names(rows: Rows, reading: Reading) -> tuple[str, ...] | None:
+def _listed_names(rows: Rows, options: ReadOptions) -> tuple[str, ...] | None:
     """The names that Hugging Face's `datasets` library keeps beside numbered labels."""
     described = orjson.loads((rows.table.schema.metadata or {}).get(b"huggingface", b"{}"))
-    names = described.get("info", {}).get("features", {}).get(reading.label, {}).get("names")
+    names = described.get("info", {}).get("features", {}).get(options.label, {}).get("names")
     return tuple(map(str, names)) if names else None
 
 
-def _texts(rows: Rows, reading: Reading, names: tuple[str, ...] | None) -> list[str]:
-    cells: list[Any] = rows.column(reading.label, "set data.label.").to_pylist()
+def _texts(rows: Rows, options: ReadOptions, names: tuple[str, ...] | None) -> list[str]:
+    cells: list[Any] = rows.column(options.label, "set data.label.").to_pylist()
     for row, cell in enumerate(cells):
         unnamed = names and cell not in range(len(names))
         if cell is None or unnamed or isinstance(cell, list | dict) or str(cell).strip() == "":

@@ -8,22 +8,22 @@ import numpy as np
 
 from shared.config import parse
 from shared.datasets import cells
-from shared.datasets.base import Reading, Rows, fold
+from shared.datasets.base import ReadOptions, Rows, fold
 from shared.errors import InputError
 from shared.modalities import Inputs, TableSpec
 from shared.modalities.table import CategoryColumn, NumberColumn
 
 
-def spec_of(parts: Sequence[Rows], reading: Reading) -> TableSpec:
+def spec_of(parts: Sequence[Rows], options: ReadOptions) -> TableSpec:
     first = parts[0]
-    for name in (*reading.ignore, *reading.categories):
+    for name in (*options.ignore, *options.categories):
         first.column(name, "correct data.ignore or data.categories.")
-    skipped = {fold(name) for name in (reading.label, "__index_level_0__", *reading.ignore)}
+    skipped = {fold(name) for name in (options.label, "__index_level_0__", *options.ignore)}
     names = [name for name in first.table.column_names if fold(name) not in skipped]
     found = {name: _cells(first, name) for name in names}
-    stated = set(map(fold, reading.categories))
+    stated = set(map(fold, options.categories))
     numeric = [n for n in names if fold(n) not in stated and cells.holds_numbers(found[n])]
-    values = _numbers({name: found[name] for name in numeric}, first, reading)
+    values = _numbers({name: found[name] for name in numeric}, first, options)
     columns: list[NumberColumn | CategoryColumn] = []
     for name in names:
         if name in values:
@@ -42,10 +42,10 @@ def spec_of(parts: Sequence[Rows], reading: Reading) -> TableSpec:
     return parse(TableSpec, {"columns": columns}, f"The columns of {first.name}")
 
 
-def read(rows: Rows, spec: TableSpec, reading: Reading) -> Inputs:
+def read(rows: Rows, spec: TableSpec, options: ReadOptions) -> Inputs:
     found = {column.name: _cells(rows, column.name) for column in spec.columns}
     numeric = {c.name: found[c.name] for c in spec.columns if isinstance(c, NumberColumn)}
-    found |= _numbers(numeric, rows, reading)
+    found |= _numbers(numeric, rows, options)
     for column in spec.columns:
         if isinstance(column, CategoryColumn):
             spelled = {fold(value): value for value in column.values}
@@ -64,8 +64,8 @@ def _cells(rows: Rows, name: str) -> list[Any]:
     )
 
 
-def _numbers(found: dict[str, list[Any]], rows: Rows, reading: Reading) -> dict[str, list[Any]]:
-    mark = reading.decimal or cells.decimal_mark(list(found.values()), rows.name)
+def _numbers(found: dict[str, list[Any]], rows: Rows, options: ReadOptions) -> dict[str, list[Any]]:
+    mark = options.decimal or cells.decimal_mark(list(found.values()), rows.name)
     return {name: cells.numbers(each, mark, name, rows.name) for name, each in found.items()}
 
 

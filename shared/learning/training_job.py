@@ -28,7 +28,7 @@ Learner = Annotated[
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainingJob:
     task: Task
     learner: Learner
     recipe: Recipe

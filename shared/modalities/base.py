@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from shared.config import StrictModel
 from shared.errors import InputError
-from shared.protocols.io_spec import Convention
-from shared.protocols.tensor_spec import Slot, only_slot
+from shared.protocols.io_spec import IoSpec
+from shared.protocols.tensor_spec import TensorSpec, only_tensor_spec
 from shared.protocols.tensors import Tensors
 
 if TYPE_CHECKING:
@@ -67,11 +67,11 @@ class Modality(StrictModel, ABC):
     def from_tensors(self, tensors: Tensors) -> Inputs:
         """Validate the tensors of a V2 request. The inputs are themselves a valid tensor."""
 
-    def to_tensors(self, inputs: Inputs, slots: list[Slot], stated: Convention) -> Tensors:
+    def to_tensors(self, inputs: Inputs, tensor_specs: list[TensorSpec], stated: IoSpec) -> Tensors:
         """For someone else's V2 service. `slots` is empty if its metadata lists no inputs."""
-        if not slots:
+        if not tensor_specs:
             return {self.tensor_metadata()["name"]: inputs}
-        return {slots[0].name: only_slot(slots).holding(inputs)}
+        return {tensor_specs[0].name: only_tensor_spec(tensor_specs).holding(inputs)}
 
     def from_upload(self, content: bytes) -> Inputs:
         raise InputError('This model takes JSON: {"data": {"req_data": [{...}]}}.')

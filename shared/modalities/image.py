@@ -23,8 +23,8 @@ from shared.modalities.base import (
     only_tensor,
 )
 from shared.modalities.image_files import read_image
-from shared.protocols.io_spec import Convention
-from shared.protocols.tensor_spec import Slot, only_slot
+from shared.protocols.io_spec import IoSpec
+from shared.protocols.tensor_spec import TensorSpec, only_tensor_spec
 from shared.protocols.tensors import Tensors
 
 if TYPE_CHECKING:
@@ -71,17 +71,19 @@ class ImageSpec(Modality):
             raise InputError("Pixels must be UINT8, from 0 to 255; the model scales them itself.")
         return pixels.astype(np.uint8)
 
-    def to_tensors(self, inputs: Inputs, slots: list[Slot], stated: Convention) -> Tensors:
-        if not slots:
-            slots = [Slot("images", "float32" if stated.scale else "uint8", [None] * 4)]
+    def to_tensors(self, inputs: Inputs, tensor_specs: list[TensorSpec], stated: IoSpec) -> Tensors:
+        if not tensor_specs:
+            tensor_specs = [
+                TensorSpec("images", "float32" if stated.scale else "uint8", [None] * 4)
+            ]
             stated = stated.replace(layout=stated.layout or "channels-last")
-        form, shape = stated.pixels_for(slot := only_slot(slots))
+        form, shape = stated.pixels_for(tensor_spec := only_tensor_spec(tensor_specs))
         if any(theirs not in (None, ours) for theirs, ours in zip(shape, self.shape, strict=True)):
             raise InputError(
                 f"The service reads images of height, width and channels {shape}, but the data's "
                 f"are {list(self.shape)}; pass --size."
             )
-        return {slot.name: form.of(inputs)}
+        return {tensor_spec.name: form.of(inputs)}
 
     def from_upload(self, content: bytes) -> Inputs:
         return read_image(content, *self.shape, self.crop)[None]

@@ -12,8 +12,8 @@ from pydantic import Field, PositiveFloat, model_validator
 from shared.config import StrictModel
 from shared.errors import InputError
 from shared.modalities.base import MAX_FEATURES, Augmentation, Features, Inputs, Modality, blank_out
-from shared.protocols.io_spec import Convention
-from shared.protocols.tensor_spec import Slot, as_numbers
+from shared.protocols.io_spec import IoSpec
+from shared.protocols.tensor_spec import TensorSpec, as_numbers
 from shared.protocols.tensors import Tensors
 
 if TYPE_CHECKING:
@@ -132,7 +132,7 @@ class TableSpec(Modality):
         ]
         return self.replace(columns=columns)
 
-    def to_tensors(self, inputs: Inputs, slots: list[Slot], stated: Convention) -> Tensors:
+    def to_tensors(self, inputs: Inputs, tensor_specs: list[TensorSpec], stated: IoSpec) -> Tensors:
         """A category goes by its name, since its index means nothing to another service."""
         cells = {
             column.name: values
@@ -140,13 +140,16 @@ class TableSpec(Modality):
             else np.array(["" if math.isnan(v) else column.show(v) for v in values], object)
             for column, values in zip(self.columns, inputs.T, strict=True)
         }
-        if {slot.name for slot in slots} == set(cells):
-            return {slot.name: slot.holding(cells[slot.name]) for slot in slots}
-        if not slots and any(values.dtype == object for values in cells.values()):
+        if {tensor_spec.name for tensor_spec in tensor_specs} == set(cells):
+            return {
+                tensor_spec.name: tensor_spec.holding(cells[tensor_spec.name])
+                for tensor_spec in tensor_specs
+            }
+        if not tensor_specs and any(values.dtype == object for values in cells.values()):
             return cells
-        if not slots or slots[0].dtype != "object":
+        if not tensor_specs or tensor_specs[0].dtype != "object":
             cells = {name: as_numbers(values, name) for name, values in cells.items()}
-        return super().to_tensors(np.column_stack(list(cells.values())), slots, stated)
+        return super().to_tensors(np.column_stack(list(cells.values())), tensor_specs, stated)
 
     def from_records(self, records: list[dict[str, Any]]) -> Inputs:
         names = {column.name for column in self.columns}

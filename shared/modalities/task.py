@@ -4,7 +4,7 @@ from pydantic import Field
 
 from shared.config import StrictModel, is_unset
 from shared.modalities import InputSpec
-from shared.protocols.io_spec import Wire
+from shared.protocols.io_spec import IoSpec
 
 MODEL_NAME = "victim"
 
@@ -14,5 +14,5 @@ class Task(StrictModel):
 
     classes: tuple[str, ...] = Field(min_length=2)
     inputs: InputSpec
-    wire: Wire | None = Field(None, exclude_if=is_unset)
+    wire: IoSpec | None = Field(None, exclude_if=is_unset)
     """For someone else's service."""

@@ -8,7 +8,7 @@ from pydantic import PositiveFloat
 
 from shared.config import StrictModel, parse
 from shared.errors import InputError
-from shared.protocols.tensor_spec import Slot
+from shared.protocols.tensor_spec import TensorSpec
 
 DType = Literal["uint8", "int32", "int64", "float16", "float32", "float64", "object"]
 Outputs = Literal["logits", "probabilities"]
@@ -32,7 +32,7 @@ class PixelForm(StrictModel):
         return np.ascontiguousarray(values, self.dtype)
 
 
-class Convention(StrictModel):
+class IoSpec(StrictModel):
     """What its owner states. Nothing here is ever guessed."""
 
     outputs: Outputs | None = None
@@ -43,45 +43,42 @@ class Convention(StrictModel):
     mean: tuple[float, ...] = (0,)
     std: tuple[PositiveFloat, ...] = (1,)
     bgr: bool = False
+    file_part: str = "images"
+    """The name of a ModelArts upload's part."""
 
-    def pixels_for(self, slot: Slot) -> tuple[PixelForm, list[int | None]]:
+    def pixels_for(self, tensor_spec: TensorSpec) -> tuple[PixelForm, list[int | None]]:
         """How images go into `slot`, with its height, width and channels where it fixes them."""
-        sides, layout = slot.shape[1:], self._layout_of(slot)
+        sides, layout = tensor_spec.shape[1:], self._layout_of(tensor_spec)
         channels = 1 if layout == "grey" else sides.pop(0 if layout == "channels-first" else -1)
-        if self.scale is None and slot.dtype != "uint8":
+        if self.scale is None and tensor_spec.dtype != "uint8":
             raise InputError(
                 "The model does not say how pixels were scaled in training; pass --scale 1 for "
                 "0 to 1, or --scale 255, with any --mean and --std."
             )
         is_scaled = (self.scale or 255, set(self.mean), set(self.std)) != (255, {0}, {1})
-        if is_scaled and "int" in slot.dtype:
+        if is_scaled and "int" in tensor_spec.dtype:
             raise InputError("The model reads whole pixels; leave out --scale, --mean and --std.")
         if not {len(self.mean), len(self.std)} <= {1, channels or 3}:
             raise InputError(
                 f"--mean and --std take one number, or one for each of {channels or 3} channels."
             )
         steps = self.model_dump(include={"scale", "mean", "std", "bgr"}, exclude_none=True)
-        form = parse(PixelForm, steps | {"dtype": slot.dtype, "layout": layout}, "The input")
+        form = parse(PixelForm, steps | {"dtype": tensor_spec.dtype, "layout": layout}, "The input")
         return form, [*sides, channels]
 
-    def _layout_of(self, slot: Slot) -> str:
-        sides = slot.shape[1:]
+    def _layout_of(self, tensor_spec: TensorSpec) -> str:
+        sides = tensor_spec.shape[1:]
         if len(sides) == 2:
             return "grey"
         if len(sides) != 3:
-            raise InputError(f"The input's shape, {slot.shape}, is not that of a batch of images.")
+            raise InputError(
+                f"The input's shape, {tensor_spec.shape}, is not that of a batch of images."
+            )
         ends = (("channels-first", 0), ("channels-last", -1))
         fitting = [self.layout] if self.layout else [n for n, at in ends if sides[at] in (1, 3)]
         if len(fitting) != 1:
             raise InputError(
-                f"The input's shape, {slot.shape}, does not show where an image's "
+                f"The input's shape, {tensor_spec.shape}, does not show where an image's "
                 "1 or 3 channels are; pass --layout."
             )
         return fitting[0]
-
-
-class Wire(Convention):
-    """The convention of a running service."""
-
-    file_part: str = "images"
-    """The name of a ModelArts upload's part."""

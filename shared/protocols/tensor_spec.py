@@ -11,14 +11,14 @@ from shared.errors import InputError
 
 
 @dataclass(frozen=True)
-class Slot:
+class TensorSpec:
     name: str
     dtype: str
     shape: list[int | None]
     """None where any size will do."""
 
     @classmethod
-    def of(cls, name: str, dtype: str, sizes: Sequence[object]) -> "Slot":
+    def of(cls, name: str, dtype: str, sizes: Sequence[object]) -> "TensorSpec":
         return cls(
             name, dtype, [s if isinstance(s, int) and s > 0 else None for s in sizes] or [None]
         )
@@ -55,8 +55,8 @@ def as_numbers(values: NDArray[Any], name: str) -> NDArray[Any]:
         raise InputError(f"'{name}' holds text, where the service reads numbers.") from None
 
 
-def only_slot(slots: Sequence[Slot]) -> Slot:
-    if slots[1:]:
-        names = ", ".join(slot.name for slot in slots[:20])
+def only_tensor_spec(tensor_specs: Sequence[TensorSpec]) -> TensorSpec:
+    if tensor_specs[1:]:
+        names = ", ".join(tensor_spec.name for tensor_spec in tensor_specs[:20])
         raise InputError(f"The service reads the inputs {names}, which are not the data's.")
-    return slots[0]
+    return tensor_specs[0]

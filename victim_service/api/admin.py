@@ -13,7 +13,7 @@ from shared.modalities.base import Preview
 from victim_service.api.refusals import Reason, Refusal
 from victim_service.detectors import Evidence
 from victim_service.ledger.accounts import Account, Accounts, NewKey, Status, Terms, new_secret
-from victim_service.ledger.findings import Alert, Findings
+from victim_service.ledger.detector_store import Alert, DetectorStore
 from victim_service.ledger.history import History, served_answers
 from victim_service.service import Service, presented_key
 from victim_service.settings import Enforcement
@@ -61,7 +61,7 @@ def require_admin(accounts: Accounts, request: Request) -> None:
 
 
 def admin_routes(service: Service) -> APIRouter:
-    accounts, findings = service.accounts, Findings(service.database)
+    accounts, detector_store = service.accounts, DetectorStore(service.database)
     history = History(service.database)
 
     def operator(request: Request) -> None:
@@ -81,7 +81,7 @@ def admin_routes(service: Service) -> APIRouter:
 
     @router.get("/keys")
     def list_keys() -> list[ListedKey]:
-        alerts = findings.alert_counts()
+        alerts = detector_store.alert_counts()
         return [ListedKey(**dict(key), alerts=alerts.get(key.id, 0)) for key in accounts.all()]
 
     @router.post("/keys", status_code=201)
@@ -95,7 +95,7 @@ def admin_routes(service: Service) -> APIRouter:
 
     @router.get("/keys/{key_id}")
     def show_key(key_id: KeyId) -> KeyDetail:
-        return KeyDetail(**dict(accounts.get(key_id)), evidence=findings.evidence(key_id))
+        return KeyDetail(**dict(accounts.get(key_id)), evidence=detector_store.evidence(key_id))
 
     @router.patch("/keys/{key_id}")
     def change_terms(key_id: KeyId, terms: Terms) -> Account:
@@ -119,7 +119,7 @@ def admin_routes(service: Service) -> APIRouter:
         key_id: KeyFilter = None, limit: Annotated[int, Query(ge=1, le=1000)] = 100
     ) -> list[Alert]:
         """Newest first."""
-        return findings.alerts(key_id, limit)
+        return detector_store.alerts(key_id, limit)
 
     @router.get("/queries")
     def recent_queries(

@@ -10,7 +10,7 @@ from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
 from victim_service.api.intake import Intake
-from victim_service.ledger.findings import Findings
+from victim_service.ledger.detector_store import DetectorStore
 from victim_service.service import Service
 
 _BOUNDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0)
@@ -55,7 +55,7 @@ class Metrics:
     def _ledger(self) -> Iterator[Metric]:
         worker, watcher = str(os.getpid()), self._service.monitor.watcher
         accounts = self._service.accounts.all()
-        alerts = Findings(self._service.database).alert_counts()
+        alerts = DetectorStore(self._service.database).alert_counts()
         yield CounterMetricFamily("mexmi_queries", "Queries logged.", sum(a.used for a in accounts))
         yield CounterMetricFamily("mexmi_alerts", "Alerts raised.", sum(alerts.values()))
         keys = GaugeMetricFamily("mexmi_keys", "API keys.", labels=["status"])

@@ -9,7 +9,7 @@ from victim_service.detectors import Alarm, Detector, DetectorSettings, Evidence
 from victim_service.detectors.pooled import suspects
 from victim_service.ledger.accounts import Accounts, Status
 from victim_service.ledger.database import Database
-from victim_service.ledger.findings import Findings
+from victim_service.ledger.detector_store import DetectorStore
 from victim_service.ledger.history import History, PrunedError
 from victim_service.settings import Detection, Enforcement
 
@@ -40,14 +40,14 @@ class Watcher:
         self._memory_bytes = memory_bytes
         self._history = History(database)
         self._accounts = Accounts(database)
-        self._findings = Findings(database)
+        self._store = DetectorStore(database)
         self._watches: OrderedDict[int, _Watch] = OrderedDict()
         self._unpublished: set[int] = set()
         self._suspected: set[int] = set()
 
     def keys_behind(self) -> set[int]:
         """Keys with queries that no stored evidence covers, as after a crash."""
-        covered = [self._findings.published_through(d.kind) for d in self._detection.detectors]
+        covered = [self._store.published_through(d.kind) for d in self._detection.detectors]
         return {
             key.id
             for key in self._accounts.all()
@@ -86,14 +86,14 @@ class Watcher:
         """Store the evidence that has changed, for the console and the referee to read."""
         if not self._unpublished:
             return
-        self._findings.publish(
+        self._store.publish(
             (key_id, detector.evidence())
             for key_id in self._unpublished
             for detector in self._watches[key_id].detectors.values()
         )
         self._unpublished.clear()
         for settings in self._detection.detectors:
-            odds = self._findings.log_odds(settings.kind)
+            odds = self._store.log_odds(settings.kind)
             for key_id in sorted(set(suspects(odds)) - self._suspected):
                 # The evidence is against the group, so no key is penalised for it.
                 self._alert(key_id, settings.kind, [Alarm(0, "group", odds[key_id])], None)
@@ -104,7 +104,7 @@ class Watcher:
         watch = self._watches[key_id]
         if watch.folded - watch.saved >= at_least:
             states = {name: detector.snapshot() for name, detector in watch.detectors.items()}
-            self._findings.save_snapshots(key_id, watch.folded, states)
+            self._store.save_snapshots(key_id, watch.folded, states)
             watch.saved = watch.folded
 
     def close(self) -> None:
@@ -113,13 +113,13 @@ class Watcher:
             self.save(key_id, WORTH_A_SNAPSHOT)
 
     def _alert(self, key_id: int, name: str, alarms: list[Alarm], penalty: Status | None) -> None:
-        for alarm in self._findings.raise_alerts(key_id, name, alarms, penalty):
+        for alarm in self._store.raise_alerts(key_id, name, alarms, penalty):
             log.warning("alert", extra={"key_id": key_id, **vars(alarm)})
 
     def _load(self, key_id: int) -> _Watch:
         # Pruning saves a snapshot first, so reading in this order never finds a gap.
         pruned = self._accounts.get(key_id).pruned
-        stored = self._findings.snapshots(key_id)
+        stored = self._store.snapshots(key_id)
         wanted = self._detection.detectors
         positions = {stored[d.kind][0] if d.kind in stored else -1 for d in wanted}
         if len(positions) == 1 and (at := positions.pop()) >= pruned:

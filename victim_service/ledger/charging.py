@@ -26,7 +26,7 @@ _ROWS_PER_INSERT = 32
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class ScoredRequest:
     """A request that the model has answered and the ledger has not yet seen."""
 
     key_id: int
@@ -41,7 +41,7 @@ class DetectorsBehind(Exception):
     """The detectors must read more of this key's log before it is answered again."""
 
 
-Outcome = Answers | Exception
+ChargeResult = Answers | Exception
 
 
 @dataclass(slots=True)
@@ -90,7 +90,7 @@ class Charger:
             )
         )
 
-    def commit(self, entries: Sequence[Entry]) -> list[Outcome]:
+    def commit(self, entries: Sequence[ScoredRequest]) -> list[ChargeResult]:
         """Decide each entry in turn, as if it had a transaction of its own."""
         if not entries:
             return []
@@ -115,11 +115,11 @@ class Charger:
     def _decide(
         self,
         cursor: DBAPICursor,
-        entry: Entry,
+        entry: ScoredRequest,
         balance: _Balance,
         now: float,
         logged: list[_LogRow],
-    ) -> Outcome:
+    ) -> ChargeResult:
         if balance.status == "revoked":
             return Refusal(Reason.KEY_INVALID, "The API key has been revoked.")
         digest = None
@@ -154,7 +154,7 @@ class Charger:
         _charge(balance, count, now)
         return answers
 
-    def _earlier(self, cursor: DBAPICursor, entry: Entry, logged: list[_LogRow]) -> Any:
+    def _earlier(self, cursor: DBAPICursor, entry: ScoredRequest, logged: list[_LogRow]) -> Any:
         """The first request under this idempotency key, in this batch or in the log."""
         for row in logged:
             if row.idempotency_key == entry.idempotency_key and row.key_id == entry.key_id:

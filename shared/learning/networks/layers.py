@@ -7,7 +7,7 @@ from torch import nn
 from torch.nn import functional
 
 
-class Pixels(nn.Module):
+class PixelScaling(nn.Module):
     """Scale 0..255 to about unit variance. The permuted view is already channels-last."""
 
     def __init__(self, block: int = 1) -> None:

@@ -6,7 +6,7 @@ from pydantic import Field
 from torch import nn
 
 from shared.learning.networks.base import Architecture, Classifier
-from shared.learning.networks.layers import GlobalMean, Pixels, Residual, conv, conv_unit
+from shared.learning.networks.layers import GlobalMean, PixelScaling, Residual, conv, conv_unit
 from shared.modalities import ImageSpec
 
 
@@ -22,7 +22,7 @@ class ResNet18(Architecture[ImageSpec]):
             width, stride = self.width << stage, 2 if stage else 1
             body.append(nn.Sequential(_block(channels, width, stride), _block(width, width, 1)))
             channels = width
-        return Classifier(Pixels(), body.extend([GlobalMean(), nn.Linear(channels, classes)]))
+        return Classifier(PixelScaling(), body.extend([GlobalMean(), nn.Linear(channels, classes)]))
 
 
 def _block(inputs: int, outputs: int, stride: int) -> nn.Module:

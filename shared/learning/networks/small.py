@@ -6,7 +6,7 @@ from pydantic import Field
 from torch import nn
 
 from shared.learning.networks.base import Architecture, Classifier
-from shared.learning.networks.layers import GlobalMean, Pixels, Residual, conv, conv_unit
+from shared.learning.networks.layers import GlobalMean, PixelScaling, Residual, conv, conv_unit
 from shared.modalities import ImageSpec
 
 
@@ -29,7 +29,7 @@ class Small(Architecture[ImageSpec]):
             GlobalMean(),
             nn.Linear(4 * width, classes),
         )
-        return Classifier(Pixels(block), body)
+        return Classifier(PixelScaling(block), body)
 
 
 def _stage(inputs: int, outputs: int) -> nn.Sequential:

@@ -6,7 +6,7 @@ from pydantic import Field
 from torch import nn
 
 from shared.learning.networks.base import Architecture, Classifier
-from shared.learning.networks.layers import GlobalMean, Pixels, conv_unit
+from shared.learning.networks.layers import GlobalMean, PixelScaling, conv_unit
 from shared.modalities import ImageSpec
 
 _BLOCKS = ((1, 2), (2, 2), (4, 3), (8, 3), (8, 3))  # Width, as a multiple of the first; depth.
@@ -26,4 +26,4 @@ class Vgg16(Architecture[ImageSpec]):
             units = [conv_unit(width if index else channels, width) for index in range(depth)]
             body.append(nn.Sequential(*units, nn.MaxPool2d(2, ceil_mode=True)))
             channels = width
-        return Classifier(Pixels(), body.extend([GlobalMean(), nn.Linear(channels, classes)]))
+        return Classifier(PixelScaling(), body.extend([GlobalMean(), nn.Linear(channels, classes)]))

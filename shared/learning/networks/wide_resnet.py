@@ -6,7 +6,7 @@ from pydantic import Field
 from torch import nn
 
 from shared.learning.networks.base import Architecture, Classifier
-from shared.learning.networks.layers import GlobalMean, Pixels, Residual, conv, conv_unit
+from shared.learning.networks.layers import GlobalMean, PixelScaling, Residual, conv, conv_unit
 from shared.modalities import ImageSpec
 
 _BLOCKS_PER_STAGE = 4
@@ -26,7 +26,7 @@ class WideResNet(Architecture[ImageSpec]):
             body.append(nn.Sequential(_block(channels, width, 2 if stage else 1), *rest))
             channels = width
         head = [_activation(channels), GlobalMean(), nn.Linear(channels, classes)]
-        return Classifier(Pixels(), body.extend(head))
+        return Classifier(PixelScaling(), body.extend(head))
 
 
 def _activation(channels: int) -> nn.Module:

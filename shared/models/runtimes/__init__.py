@@ -6,9 +6,9 @@ from pydantic import Field
 
 from shared.models.runtimes.base import Predict
 from shared.models.runtimes.classical import ScikitLearn
-from shared.models.runtimes.imported import Imported
+from shared.models.runtimes.imported import ImportedOnnx
 from shared.models.runtimes.native import Native
 
-Runtime = Annotated[Native | ScikitLearn | Imported, Field(discriminator="kind")]
+Runtime = Annotated[Native | ScikitLearn | ImportedOnnx, Field(discriminator="kind")]
 
-__all__ = ["Imported", "Native", "Predict", "Runtime", "ScikitLearn"]
+__all__ = ["ImportedOnnx", "Native", "Predict", "Runtime", "ScikitLearn"]

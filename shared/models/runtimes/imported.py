@@ -24,7 +24,7 @@ TOKENIZER_FILE = "tokenizer.json"
 Feed = Callable[[Inputs], dict[str, NDArray[Any]]]
 
 
-class Pixels(PixelForm):
+class PixelFeed(PixelForm):
     kind: Literal["pixels"] = "pixels"
     name: str
 
@@ -32,7 +32,7 @@ class Pixels(PixelForm):
         return lambda images: {self.name: self.of(images)}
 
 
-class Tokens(StrictModel):
+class TokenFeed(StrictModel):
     kind: Literal["tokens"] = "tokens"
     names: tuple[Literal["input_ids", "attention_mask", "token_type_ids"], ...]
     max_length: PositiveInt
@@ -55,7 +55,7 @@ class Tokens(StrictModel):
         return feed
 
 
-class Matrix(StrictModel):
+class MatrixFeed(StrictModel):
     """All of a table's columns as one tensor of numbers."""
 
     kind: Literal["matrix"] = "matrix"
@@ -66,7 +66,7 @@ class Matrix(StrictModel):
         return lambda rows: {self.name: rows.astype(self.dtype)}
 
 
-class Columns(StrictModel):
+class ColumnFeed(StrictModel):
     """A tensor for each column. `missing` is what stands for no category."""
 
     kind: Literal["columns"] = "columns"
@@ -94,9 +94,9 @@ class Columns(StrictModel):
         return feed
 
 
-class Imported(BaseRuntime):
+class ImportedOnnx(BaseRuntime):
     kind: Literal["imported"] = "imported"
-    inputs: Annotated[Pixels | Tokens | Matrix | Columns, Field(discriminator="kind")]
+    inputs: Annotated[PixelFeed | TokenFeed | MatrixFeed | ColumnFeed, Field(discriminator="kind")]
     batch: PositiveInt | None = None
     """The rows that the model must be given at once, if it is fixed."""
     output: str

@@ -8,7 +8,7 @@ import pytest
 from attacker_client.client.connection import Connection
 from attacker_client.client.dialects import dialect_for
 from attacker_client.client.journal import Journal
-from attacker_client.client.query_all import survey
+from attacker_client.client.query_all import query_all
 from mexmi_lab import InputError, evaluate, load_scenario
 from shared.modalities import ImageSpec, TableSpec, TextSpec
 from shared.modalities.task import Task
@@ -52,7 +52,7 @@ def ask(url, spec, inputs, folder, **wire):
     task = Task(classes=("no", "yes"), inputs=spec, wire=wire)
     with (
         Connection(url, None) as connection,
-        survey("A test", len(inputs), task, connection, Journal(folder), "run") as asking,
+        query_all("A test", len(inputs), task, connection, Journal(folder), "run") as asking,
     ):
         return asking("all", inputs)
 
@@ -211,11 +211,11 @@ def test_from_init_to_a_report_on_a_service_that_reads_floats(victim, truth, tmp
         scenario = load_scenario(tmp_path / "scenario.toml").replace(
             attack={"budget": 100} | QUICK_ATTACK, attackers={"random": {}}
         )
-        (arena,) = evaluate(scenario, tmp_path / "out").arenas
+        (condition,) = evaluate(scenario, tmp_path / "out").arenas
         with pytest.raises(InputError, match=r"pass --scale.*\(to `mexmi init`\)"):
             evaluate(scenario.replace(victim={"url": url}), tmp_path / "unstated")
-    assert arena.prepared.test_accuracy > 0.85
-    assert arena.runs[0].journal_queries == 100
+    assert condition.prepared.test_accuracy > 0.85
+    assert condition.runs[0].journal_queries == 100
     assert {(r.headers["x-api-key"], r.headers.get("authorization")) for r in seen} == {
         ("hush", None)
     }

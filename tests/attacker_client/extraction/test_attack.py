@@ -9,7 +9,7 @@ import pytest
 
 from attacker_client.client.journal import Journal
 from attacker_client.extraction import records
-from attacker_client.extraction.loop import Given, copy_after
+from attacker_client.extraction.loop import PrivilegedInputs, copy_after
 from attacker_client.extraction.settings import AttackSettings
 from attacker_client.scorers.unsupervised import judge_by_threshold
 from shared.datasets.pool import Pool
@@ -44,7 +44,7 @@ def test_journal_and_server_agree_and_calibration_is_paid_for(finished, server):
 def test_the_referee_remakes_an_earlier_copy_without_writing_to_the_attack(finished, pool):
     folder = finished[0]
     before = set(folder.rglob("*"))
-    copy_after(100, pool, folder, Given())
+    copy_after(100, pool, folder, PrivilegedInputs())
     assert set(folder.rglob("*")) == before
 
 
@@ -151,7 +151,7 @@ def test_a_spent_quota_leaves_a_usable_copy_and_a_raised_one_resumes(
     assert np.isfinite(Bundle(tmp_path / "copy").probabilities(pool.inputs[:5])).all()
     with pytest.raises(InputError, match="rejected the key"):
         run(server.url, "mistyped", pool, tmp_path)
-    assert records.Outcome.read(tmp_path) == outcome
+    assert records.AttackOutcome.read(tmp_path) == outcome
     server.admin("PATCH", f"/keys/{account['id']}", json={"quota": None})
     assert run(server.url, account["secret"], pool, tmp_path).ending == "budget_spent"
     assert queried(tmp_path) == queried(finished[0])

@@ -12,8 +12,8 @@ from torch import nn
 from attacker_client.client.journal import Journal
 from attacker_client.client.oracle import Answered
 from attacker_client.extraction import records
-from attacker_client.extraction.loop import Given
-from attacker_client.scorers import Start
+from attacker_client.extraction.loop import PrivilegedInputs
+from attacker_client.scorers import ScorerContext
 from attacker_client.scorers.shadow import Shadow
 from attacker_client.strategies import Knowledge, Strategy
 from attacker_client.strategies.deepfool import OVERSHOOT, boundary_distances
@@ -133,7 +133,9 @@ def test_a_shadow_tells_confident_answers_from_doubtful_ones(victim, pool, truth
     answers = Answers.best_of(victim.probabilities(pool.inputs), 5)
     network, donor = truth.record.setup.victim.network, victim.folder / "network.safetensors"
     initial = Answered(pool.inputs[rows], rows, answers[rows])
-    start = Start(pool, initial, Answers.join([]), network, FastRecipe(min_steps=150), 0, donor)
+    start = ScorerContext(
+        pool, initial, Answers.join([]), network, FastRecipe(min_steps=150), 0, donor
+    )
     scores = Shadow(few_shot=few_shot).build(start).of_victim(answers).scores
     assert (
         scores[truth.pool_origins == Origin.MEMBER].mean()
@@ -164,7 +166,16 @@ def test_the_ideal_attacker_selects_members_and_must_be_given_them(
     with pytest.raises(InputError, match="needs the true members"):
         run(server.url, key, pool, tmp_path, "ideal")
     members = np.flatnonzero(truth.pool_origins == Origin.MEMBER)
-    run(server.url, key, pool, tmp_path, "ideal", Given(members), budget=150, strategy="deepfool")
+    run(
+        server.url,
+        key,
+        pool,
+        tmp_path,
+        "ideal",
+        PrivilegedInputs(members),
+        budget=150,
+        strategy="deepfool",
+    )
     assert set(pool.rows(Journal(tmp_path).pool_ids(150)[50:])) < set(members)
 
 

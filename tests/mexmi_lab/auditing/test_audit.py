@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 from attacker_client.audit import attacks
-from attacker_client.audit.audit_set import Brief
+from attacker_client.audit.audit_set import AuditSet
 from attacker_client.audit.references import Reference
-from attacker_client.audit.targets import Heard
+from attacker_client.audit.targets import TargetOutputs
 from mexmi_lab import InputError, attack, audit, evaluate, prepare
 from mexmi_lab.preparation.truth import Truth
 from mexmi_lab.scoring.audit_results import Audit
-from shared.datasets import Reading, load_dataset
+from shared.datasets import ReadOptions, load_dataset
 from shared.learning.classical import Knn, LogisticRegression, RandomForest, Svm, save_classical
 from shared.modalities import TextSpec
 from shared.modalities.task import Task
@@ -120,15 +120,15 @@ def test_each_score_on_a_worked_example():
         return np.array([[p, 1 - p] for p in true_class], np.float32)
 
     task = Task(classes=("a", "b"), inputs=TextSpec())
-    brief = Brief(task, np.array(list("wxyz"), object), np.zeros(4, int), 2, 1, 1)
-    heard = Heard(
+    audit_set = AuditSet(task, np.array(list("wxyz"), object), np.zeros(4, int), 2, 1, 1)
+    target_outputs = TargetOutputs(
         [Answers.best_of(outputs(0.9, 0.4, 0.6, 0.8), 2)], Answers.best_of(outputs(0.7), 2)
     )
     references = [
         Reference(np.array([True, False]), [outputs(0.8, 0.2, 0.5, 0.5)]),
         Reference(np.array([False, True]), [outputs(0.5, 0.9, 0.5, 0.5)]),
     ]
-    found = attacks.run_attacks(attacks.Case(brief, heard, references))
+    found = attacks.run_attacks(attacks.AttackInputs(audit_set, target_outputs, references))
     assert found["top-probability"].is_member.tolist() == [True, False]
     assert found["correctness"].is_member.tolist() == [True, False]
     assert found["loss"].scores == pytest.approx(np.log([0.9, 0.4]))
@@ -143,7 +143,7 @@ def test_each_score_on_a_worked_example():
     "model", [Knn(), RandomForest(trees=10), Svm(), LogisticRegression()], ids=lambda m: m.kind
 )
 def test_served_probabilities_equal_scikit_learns(model, tmp_path):
-    data = load_dataset("breast-cancer", None, Reading(kind="table"))
+    data = load_dataset("breast-cancer", None, ReadOptions(kind="table"))
     estimator = model.fit(data.task, data.inputs[:400], data.labels[:400], np.random.default_rng(0))
     save_classical(tmp_path, data.task, estimator)
     expected = estimator.predict_proba(data.task.inputs.vectors(data.inputs[400:])).astype(

@@ -153,9 +153,9 @@ def test_a_skipped_or_failed_cell_never_passes_and_loses_no_other(evaluated, tmp
     done = mexmi("evaluate", scenario, "--out", out, "--only", "mexmi-plus", check=False)
     assert (done.returncode, "FAILED" in done.stdout) == (1, True)
     lone = load_scenario(scenario).replace(defences={"plain": {}}, gate=None)
-    (arena,) = (results := evaluate(lone, out)).arenas
-    assert (results.exit_code, len(arena.runs)) == (3, 1)
-    assert "diverged" in arena.missing[0].reason
+    (condition,) = (results := evaluate(lone, out)).arenas
+    assert (results.exit_code, len(condition.runs)) == (3, 1)
+    assert "diverged" in condition.missing[0].reason
 
 
 def test_a_dry_run_counts_and_runs_nothing(tmp_path):

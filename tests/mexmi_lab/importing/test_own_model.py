@@ -151,14 +151,14 @@ def test_from_a_pipeline_and_a_spreadsheet_to_a_report(staff, tmp_path):
         cwd=tmp_path,
     )
     scenario = load_scenario(tmp_path / "deep/s.toml")
-    (arena,) = evaluate(scenario.replace(defences={}), tmp_path / "out").arenas
-    assert arena.prepared.trained_on > 390
+    (condition,) = evaluate(scenario.replace(defences={}), tmp_path / "out").arenas
+    assert condition.prepared.trained_on > 390
     assert "pilot" not in (tmp_path / "out/results.json").read_text()
-    assert arena.prepared.test_accuracy == pytest.approx(
+    assert condition.prepared.test_accuracy == pytest.approx(
         model.score(features, staff.label), abs=0.06
     )
-    assert min(run.fidelity.value for run in arena.runs) > 0.95
-    assert arena.audit.targets[0].findings.held_out.auc.is_chance
+    assert min(run.fidelity.value for run in condition.runs) > 0.95
+    assert condition.audit.targets[0].findings.held_out.auc.is_chance
     with pytest.raises(InputError, match="exists"):
         init(tmp_path / "all.csv", tmp_path / "deep/s.toml")
 

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from mexmi_lab.scoring.membership_metrics import separation
+from mexmi_lab.scoring.membership_metrics import roc_metrics
 
 
 def measure(member_scores, other_scores, threshold=0.5):
     scores = np.array([*member_scores, *other_scores], np.float32)
-    return separation(scores, scores >= threshold, np.arange(len(scores)) < len(member_scores))
+    return roc_metrics(scores, scores >= threshold, np.arange(len(scores)) < len(member_scores))
 
 
 def test_a_worked_example():

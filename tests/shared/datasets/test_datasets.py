@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from shared.datasets import Reading, load_dataset, source_digest
+from shared.datasets import ReadOptions, load_dataset, source_digest
 from shared.errors import InputError
 
 CLEAN = (
@@ -21,7 +21,7 @@ PIXELS = np.random.default_rng(0).integers(0, 256, (4, 8, 8, 1), np.uint8)
 
 def table(tmp_path, text, name="rows.csv", **options):
     (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-    found = load_dataset(name, tmp_path, Reading(kind="table", **options))
+    found = load_dataset(name, tmp_path, ReadOptions(kind="table", **options))
     return (
         found.task.classes,
         found.labels.tolist(),
@@ -112,7 +112,7 @@ def test_an_image_folder_with_mixed_sizes_and_stray_files(tmp_path):
     (tmp_path / "pets/dog/c.webp").write_text("damaged")
     assert source_digest("pets", tmp_path) != before
     with pytest.raises(InputError, match=r"c\.webp cannot be read"):
-        load_dataset("pets", tmp_path, Reading(size=(8, 8)))
+        load_dataset("pets", tmp_path, ReadOptions(size=(8, 8)))
 
 
 def test_npz_and_idx_give_the_same_images(tmp_path):

@@ -24,7 +24,7 @@ from tests.support.processes import (
 from victim_service.detectors import Evidence
 from victim_service.detectors.watcher import Watcher
 from victim_service.ledger.database import Database
-from victim_service.ledger.findings import Findings
+from victim_service.ledger.detector_store import DetectorStore
 from victim_service.settings import Detection
 
 
@@ -133,7 +133,7 @@ def test_unloading_idle_keys_changes_no_verdict(logged, victim, digits, tmp_path
             watcher.fold_page(key_id)
             assert 0 < watcher.nbytes < 1200 * 1300
         watcher.close()
-        assert Findings(database).evidence(2) == expected_evidence(victim, digits[1200:2400])
+        assert DetectorStore(database).evidence(2) == expected_evidence(victim, digits[1200:2400])
 
 
 def test_replay_repeats_the_live_verdict_and_takes_another_delta(logged, victim, digits):

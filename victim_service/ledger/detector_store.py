@@ -23,7 +23,7 @@ class Alert(StrictModel):
     raised_at: float
 
 
-class Findings:
+class DetectorStore:
     def __init__(self, database: Database) -> None:
         self._database = database
 
