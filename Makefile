@@ -23,7 +23,7 @@ install-dev: .venv/installed-dev
 # Pins whatever is installed; run it after `make test` has passed on newer versions.
 constraints:
 	{ echo "# The versions that the tests last passed on. Written by 'make constraints'."; \
-	  $(BIN)/pip freeze --exclude-editable | sed 's/+cpu$$//'; } > constraints.txt
+	  $(BIN)/pip freeze --exclude-editable | sed -E 's/\+cpu$$//; /^(nvidia-|cuda-|triton==)/d'; } > constraints.txt
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "MExMI Lab needs Python 3.11 or later; name one with make PYTHON=...")'
