@@ -8,16 +8,21 @@ x-lab: &lab
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
 
+# Each budget is an attack of its own, with its own keys and folders.
+x-budget: &budget
+  BUDGET: "${MEXMI_BUDGET:-600}"
+
 services:
   prepare:
     <<: *lab
     network_mode: none
+    environment: *budget
     command:
       - sh
       - -ec
       - |
         for file in /keys/database/password /keys/owner/api-key /keys/owner/admin-key \
-            /keys/attacker/mexmi /keys/attacker/random; do
+            "/keys/attacker/mexmi-$$BUDGET" "/keys/attacker/random-$$BUDGET"; do
           [ -s "$$file" ] || (umask 077; python -c 'import secrets; print(secrets.token_hex(32))' >"$$file")
         done
         exec mexmi prepare demo --out /lab
@@ -52,6 +57,7 @@ services:
     depends_on:
       database: {condition: service_healthy}
     environment:
+      <<: *budget
       MEXMI_DATABASE: postgresql://mexmi@database:5432/mexmi
     command:
       - sh
@@ -60,7 +66,7 @@ services:
         export PGPASSWORD="$$(cat /keys/database/password)"
         export MEXMI_API_KEY="$$(cat /keys/owner/api-key)"
         export MEXMI_ADMIN_KEY="$$(cat /keys/owner/admin-key)"
-        for name in mexmi random; do
+        for name in "mexmi-$$BUDGET" "random-$$BUDGET"; do
           mexmi keys create "$$name" --secret-file "/keys/attacker/$$name"
         done
         exec mexmi serve /lab/victim --host 0.0.0.0 --port 8000 --threads 1
@@ -85,15 +91,16 @@ services:
     <<: *lab
     depends_on:
       victim: {condition: service_healthy}
+    environment: *budget
     command:
       - sh
       - -ec
       - |
         printf 'network = { kind = "small", width = 16 }\nrecipe = { epochs = 12, min_steps = 80 }\n' >/attacks/demo.toml
         for name in random mexmi; do
-          MEXMI_API_KEY="$$(cat "/keys/attacker/$$name")" mexmi attack --preset "$$name" \
-            --url http://victim:8000 --pool /lab/pool --budget "${MEXMI_BUDGET:-600}" \
-            --config /attacks/demo.toml --out "/attacks/$$name"
+          MEXMI_API_KEY="$$(cat "/keys/attacker/$$name-$$BUDGET")" mexmi attack --preset "$$name" \
+            --url http://victim:8000 --pool /lab/pool --budget "$$BUDGET" \
+            --config /attacks/demo.toml --out "/attacks/$$BUDGET/$$name"
         done
     networks: [api]
     volumes:
@@ -101,29 +108,19 @@ services:
       - attacker-keys:/keys/attacker:ro
       - attacks:/attacks
 
-  # The one step that runs as root. The host's folder may belong to any user, and the referee
-  # must be able to write there while that user can still delete what it wrote.
-  report-folder:
-    build: .
-    user: root
-    network_mode: none
-    command: [install, -d, -m, "0777", /reports/demo]
-    volumes:
-      - ./reports:/reports
-
   referee:
     <<: *lab
     depends_on:
       attacker: {condition: service_completed_successfully}
-      report-folder: {condition: service_completed_successfully}
     environment:
+      <<: *budget
       MEXMI_DATABASE: postgresql://mexmi@database:5432/mexmi
     command:
       - sh
       - -ec
       - |
         export PGPASSWORD="$$(cat /keys/database/password)"
-        exec mexmi score /lab /attacks/random /attacks/mexmi --out /reports/demo
+        exec mexmi score /lab "/attacks/$$BUDGET/random" "/attacks/$$BUDGET/mexmi" --out /reports/demo
     networks: [ledger]
     volumes:
       - victim:/lab/victim:ro
@@ -131,7 +128,25 @@ services:
       - truth:/lab/truth:ro
       - attacks:/attacks:ro
       - database-password:/keys/database:ro
-      - ./reports:/reports
+      - report:/reports
+
+  # The one step that runs as root: it gives the report to whoever owns the host's folder.
+  deliver:
+    build: .
+    user: root
+    network_mode: none
+    depends_on:
+      referee: {condition: service_completed_successfully}
+    command:
+      - sh
+      - -ec
+      - |
+        mkdir -p /reports/demo
+        cp /lab/report/demo/* /reports/demo
+        chown -R --reference=/reports /reports/demo
+    volumes:
+      - report:/lab/report:ro
+      - ./reports:/reports:z
 
 networks:
   public:
@@ -143,6 +158,7 @@ volumes:
   pool:
   truth:
   attacks:
+  report:
   database:
   database-password:
   owner-keys:

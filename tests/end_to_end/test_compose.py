@@ -1,5 +1,6 @@
 """`docker-compose.yml` without an engine: each service's own command runs as a local process."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -42,7 +43,16 @@ def test_the_attacker_is_kept_apart_and_only_loopback_is_published():
 def test_the_image_is_not_root_and_owns_its_mount_points():
     dockerfile = (ROOT / "Dockerfile").read_text()
     assert re.findall(r"^USER (\w+)", dockerfile, re.MULTILINE) == ["mexmi"]
-    assert {*mounts("prepare").values(), *mounts("attacker").values()} <= set(dockerfile.split())
+    written = {
+        path for name in ("prepare", "attacker", "referee") for path in mounts(name).values()
+    }
+    assert written <= set(dockerfile.split())
+
+
+def test_the_hosts_folder_is_shared_in_a_way_that_selinux_allows():
+    bound = [v for service in SERVICES.values() for v in service["volumes"] if v.startswith(".")]
+    assert bound == ["./reports:/reports:z"]
+    assert (ROOT / "reports").is_dir()
 
 
 class LocalCompose:
@@ -114,13 +124,17 @@ class LocalCompose:
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
-def test_up_writes_a_report_and_a_second_up_reuses_the_run(tmp_path, victim, digits):
-    compose = LocalCompose(tmp_path, {"MEXMI_BUDGET": "150"})
+def test_up_writes_a_report_reuses_it_and_takes_another_budget(tmp_path, victim, digits):
+    compose = LocalCompose(tmp_path, {})
+    # Only root can give a folder away, and CI is root.
+    owner = 4321 if os.geteuid() == 0 else os.geteuid()
+    os.chown(tmp_path / "reports", owner, -1)
     sample = victim.task.inputs.to_upload(digits[0]).content
     results = []
     with ExitStack() as cleanup:
         cleanup.callback(lambda: compose.postgres and compose.postgres.__exit__())
-        for _ in range(2):
+        for budget in ("150", "150", "120"):
+            compose.variables["MEXMI_BUDGET"] = budget
             with ExitStack() as running:
                 compose.up(running)
                 reply = httpx.post(
@@ -130,8 +144,8 @@ def test_up_writes_a_report_and_a_second_up_reuses_the_run(tmp_path, victim, dig
                 )
                 assert reply.status_code == 200
             results.append(Results.read(tmp_path / "reports/demo"))
+            assert {file.stat().st_uid for file in (tmp_path / "reports").rglob("*")} == {owner}
             (tmp_path / "reports/demo/report.html").unlink()
     assert timeless(results[0]) == timeless(results[1])
-    assert [(run.journal_queries, run.logged_queries) for run in results[1].runs] == [
-        (150, 150)
-    ] * 2
+    charged = [{(run.journal_queries, run.logged_queries) for run in each.runs} for each in results]
+    assert charged == [{(150, 150)}, {(150, 150)}, {(120, 120)}]
