@@ -12,7 +12,6 @@ import numpy as np
 
 from attacker_client.client.connection import Connection
 from attacker_client.client.journal import Journal
-from attacker_client.client.oracle import Answered
 from attacker_client.client.query_all import query_all
 from benchmarks.ingredients import VARIANTS, copy_from
 from benchmarks.knockoff import steal
@@ -22,6 +21,7 @@ from mexmi_lab.preparation.truth import Truth
 from mexmi_lab.processes.deployment import LocalDeployment
 from mexmi_lab.scenario.schema import Defence
 from shared.datasets.pool import Pool
+from shared.learning.learner import Examples
 from shared.learning.training import predict
 from shared.learning.training_job import TrainingJob
 from shared.models.bundle import Bundle
@@ -142,7 +142,8 @@ class Benchmark:
     def ceiling(self):
         truth, victim = self.truth, self.truth.record.setup.victim
         task, rows = truth.record.task, (truth.victim_inputs, truth.victim_labels)
-        job = TrainingJob(task, victim.learner(task.inputs), victim.recipe, *rows, 1, "victim")
+        examples = Examples.labelled(task, *rows)
+        job = TrainingJob(victim.learner(task.inputs), examples, 1, ("victim",))
         twin = Bundle(job.bundle_in(self.lab.out / "cache/models"))
         self.note(
             "the victim, retrained with another seed",
@@ -158,8 +159,8 @@ class Benchmark:
                     Connection(url, key) as connection,
                     query_all("It", len(rows), task, connection, Journal(folder), "run") as ask,
                 ):
-                    held = Answered(inputs, rows, ask("all", inputs))
-                return self.fidelity_of(copy_from(variant, self.pool, held, seed))
+                    examples = Examples.answered(task, inputs, ask("all", inputs))
+                return self.fidelity_of(copy_from(variant, examples, seed).network)
 
             return self.cached(f"{variant}-{seed}", lambda: self.against_server(attack))
 

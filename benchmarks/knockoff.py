@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from attacker_client.client.connection import Connection
 from attacker_client.client.dialects import dialect_for
+from shared.learning.augmentation import augment
 from shared.learning.hardware import fast_precision
 from shared.learning.networks import default_network
 
@@ -18,7 +19,7 @@ class _Thief(nn.Module):
     def __init__(self, task, augmented, rng):
         super().__init__()
         self.network = default_network(task.inputs).build(task, rng)
-        self.vary = lambda x: task.inputs.augment(x, "standard" if augmented else "none", rng)
+        self.vary = lambda x: augment(x, task.inputs, "standard" if augmented else "none", rng)
 
     def forward(self, images):
         with fast_precision():

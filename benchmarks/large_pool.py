@@ -14,9 +14,9 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from attacker_client.extraction.records import round_weights
+from attacker_client.extraction.records import round_checkpoint
 from shared.datasets.pool import PoolRecord
-from shared.learning.checkpoints import save_bundle
+from shared.learning.network_model import SUFFIX, NetworkModel
 from shared.learning.networks import NETWORKS
 from shared.modalities import ImageSpec
 from shared.modalities.task import Task
@@ -63,7 +63,7 @@ def measure(server, pool, config, out):
             time.sleep(0.02)
     seconds = time.perf_counter() - started
     assert (process.returncode, server.used(key)) == (0, 2100)
-    first_copy = round_weights(out, 1100)
+    first_copy = round_checkpoint(out, 1100).with_suffix(SUFFIX)
     sent = server.admin("GET", "/queries?limit=1")[0]["answered_at"]
     return sent - first_copy.stat().st_mtime, seconds, peak / 1e9
 
@@ -73,12 +73,8 @@ def main():
     measured = {}
     with tempfile.TemporaryDirectory() as name:
         folder, architecture = Path(name), NETWORKS.validate_python(NETWORK)
-        save_bundle(
-            folder / "victim",
-            TASK,
-            architecture,
-            architecture.build(TASK, np.random.default_rng(0)),
-        )
+        network = architecture.build(TASK, np.random.default_rng(0))
+        NetworkModel(TASK, architecture, network).save_bundle(folder / "victim")
         with Server(folder / "victim", folder, "--detector", "none") as server:
             for size in SIZES:
                 write_pool(folder / str(size), size)

@@ -26,9 +26,10 @@ from attacker_client.strategies import Knowledge, Strategy
 from benchmarks.runs import conclude
 from shared.datasets import ReadOptions, load_dataset
 from shared.datasets.pool import Pool
-from shared.learning.checkpoints import save_bundle
+from shared.learning.network_model import NetworkModel
 from shared.learning.networks import default_network
 from shared.learning.recipes import FastRecipe
+from shared.learning.supervised import NetworkLearner
 from shared.modalities import ImageSpec, TableSpec, TextSpec
 from shared.modalities.task import Task
 from tests.support.processes import API_KEY, Server, mexmi
@@ -156,7 +157,7 @@ def routes(scale, folder):
     for kind, task in TASKS.items():
         bundle, network = folder.parent / kind, default_network(task.inputs)
         if not bundle.exists():
-            save_bundle(bundle, task, network, network.build(task, RNG))
+            NetworkModel(task, network, network.build(task, RNG)).save_bundle(bundle)
         inputs, size = task.inputs.noise(100 * scale, RNG), f"{100 * scale:,} rows"
         with (
             Server(bundle, bundle) as server,
@@ -189,7 +190,7 @@ def attacker(scale, _):
     )
     rows, size = np.arange(100), f"pool of {len(pool):,}"
     held = Answered(pool.inputs[rows], rows, AnswerPolicy().apply(scores(100)))
-    copy = network.build(task, RNG).eval()
+    copy = NetworkModel(task, network, network.build(task, RNG).eval())
     for name in (
         "random",
         "entropy",
@@ -208,7 +209,8 @@ def attacker(scale, _):
             size,
             partial(strategy.propose, knowledge, knowledge.unqueried, 100, RNG),
         )
-    start = ScorerContext(pool, held, held.answers, network, FastRecipe(epochs=1, min_steps=20), 0)
+    learner = NetworkLearner(network, FastRecipe(epochs=1, min_steps=20))
+    start = ScorerContext(pool, held, held.answers, learner, 0)
     for name in ("unsupervised", "shadow"):
         scorer = TypeAdapter(Scorer).validate_python(name)
         yield (

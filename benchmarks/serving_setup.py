@@ -7,11 +7,11 @@ from typing import ClassVar, Literal
 import numpy as np
 from torch import nn
 
-from shared.learning.checkpoints import save_bundle
+from shared.learning.learner import Examples
 from shared.learning.networks.base import Architecture, Classifier
 from shared.learning.networks.layers import PixelScaling, conv_unit
 from shared.learning.recipes import FastRecipe
-from shared.learning.training import Examples, fit
+from shared.learning.supervised import NetworkLearner
 from shared.models.bundle import Bundle, BundleRecord
 from shared.models.onnx_session import open_session
 from shared.models.runtimes.base import CHUNK_ROWS, MODEL_FILE
@@ -38,12 +38,9 @@ def trained_model(dataset, folder):
     """Trained a little, because PRADA's cost depends on predictions being spread over classes."""
     if not BundleRecord.exists(folder):
         rng = np.random.default_rng(0)
-        examples = Examples.labelled(
-            dataset.inputs[-15_000:-5000], dataset.labels[-15_000:-5000], 10
-        )
-        network = FourBlocks().build(dataset.task, rng)
-        fit(network, examples, dataset.task.inputs, FastRecipe(epochs=3), rng)
-        save_bundle(folder, dataset.task, FourBlocks(), network)
+        rows = slice(-15_000, -5000)
+        examples = Examples.labelled(dataset.task, dataset.inputs[rows], dataset.labels[rows])
+        NetworkLearner(FourBlocks(), FastRecipe(epochs=3)).fit(examples, rng).save_bundle(folder)
         calibrate(Bundle(folder), dataset.inputs[-5000:], 0)
     return Bundle(folder)
 

@@ -23,6 +23,7 @@ from mexmi_lab.preparation.truth import Origin, Truth
 from shared.datasets.pool import Pool
 from shared.learning.networks import default_network
 from shared.learning.recipes import FastRecipe
+from shared.learning.supervised import NetworkLearner
 from shared.models.bundle import Bundle
 from shared.protocols.answers import Answers
 from shared.randomness import stream
@@ -70,10 +71,8 @@ def main():
     table, predicted, observed = [], [], []
     for kind in KINDS:
         for steps in STEPS:
-            recipe = FastRecipe(epochs=1, min_steps=steps)
-            start = ScorerContext(
-                pool, initial, Answers.join([]), network, recipe, options.seed, donor
-            )
+            learner = NetworkLearner(network, FastRecipe(epochs=1, min_steps=steps))
+            start = ScorerContext(pool, initial, Answers.join([]), learner, options.seed, donor)
             judge = Shadow(few_shot=kind).build(start)
             outputs = judge.training_outputs
             _, its_losses, its_confidence = by_class(outputs, initial.answers.labels[:, 0])

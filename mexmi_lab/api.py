@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from attacker_client.extraction import loop as extraction
+from attacker_client.client.journal_record import ServiceMark
 from attacker_client.extraction import records
+from attacker_client.extraction import running as extraction
+from attacker_client.extraction.loop import PrivilegedInputs
 from attacker_client.extraction.settings import AttackSettings
 from mexmi_lab.auditing import running
 from mexmi_lab.evaluation import running as evaluation
@@ -17,16 +19,18 @@ from mexmi_lab.report import write_audit, write_report
 from mexmi_lab.report.studies import write_study
 from mexmi_lab.scenario.audit_settings import AuditSettings
 from mexmi_lab.scenario.schema import ONLY_DEFENCE, ONLY_VICTIM, Scenario, load_scenario
+from mexmi_lab.scenario.study import Study
 from mexmi_lab.scoring.audit_results import Audit
 from mexmi_lab.scoring.decisions import decide
 from mexmi_lab.scoring.referee import Referee
 from mexmi_lab.scoring.results import Condition, Results
-from mexmi_lab.study.record import Study, StudyResults
+from mexmi_lab.study.record import StudyResults
 from mexmi_lab.study.running import run_study
 from shared.config import parse
 from shared.datasets.pool import Pool
 from shared.errors import InputError
 from shared.models.bundle import WEIGHTS_FILE
+from shared.provenance import provenance
 from victim_service.ledger.database import Database
 from victim_service.settings import LastServed
 
@@ -69,12 +73,15 @@ def attack(
     donor: Place | None = None,
     **settings: object,
 ) -> records.AttackOutcome:
-    """Copy a served model. `settings` needs a `budget`; the key defaults to MEXMI_API_KEY."""
+    """Copy a served model. The key defaults to MEXMI_API_KEY.
+
+    `settings` are fields of `AttackSettings`, laid over the preset, and must include `budget`.
+    """
     api_key = api_key or endpoint.api_key()
     with endpoint.connect(url, api_key) as connection:
         chosen = AttackSettings.of(preset, {}, **settings)
-        privileged = extraction.PrivilegedInputs(donor=Path(donor, WEIGHTS_FILE) if donor else None)
-        service = records.ServiceMark.of(url, api_key)
+        privileged = PrivilegedInputs(donor=Path(donor, WEIGHTS_FILE) if donor else None)
+        service = ServiceMark.of(url, api_key)
         return extraction.attack(
             [connection], Pool.read(Path(pool)), chosen, Path(out), privileged, service=service
         )
@@ -93,7 +100,10 @@ def audit(
     jobs: int | None = None,
     **settings: object,
 ) -> Audit:
-    """Write `audit.json` and `audit.html`. `victim` is a prepared folder or a scenario."""
+    """Write `audit.json` and `audit.html`.
+
+    `victim` is a prepared folder or a scenario, and `settings` are fields of `AuditSettings`.
+    """
     chosen = parse(AuditSettings, settings, "The audit")
     if not isinstance(victim, Scenario) and Path(victim, preparation.TRUTH).is_dir():
         prepared, api = Path(victim), None
@@ -132,6 +142,7 @@ def score(prepared: Place, attacks: Sequence[Place], database: str, out: Place) 
     target = Scenario.model_fields["target_fidelity"].default
     results = Results(
         version=version("mexmi-lab"),
+        provenance=provenance(),
         scenario=Path(condition.prepared.setup.data.source).name,
         settings={},
         target_fidelity=target,

@@ -15,3 +15,7 @@ class InputError(MexmiError):
 
 class LimitError(InputError):
     """An input is past a stated limit."""
+
+
+class IoSpecError(InputError):
+    """An option that says how someone's model is fed or read is missing or wrong."""

@@ -2,11 +2,12 @@
 
 import hashlib
 import os
+import shutil
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, BinaryIO, ClassVar, Self
 
 import numpy as np
 import orjson
@@ -18,15 +19,21 @@ from pydantic import BaseModel
 from shared.config import StrictModel, parse
 from shared.errors import InputError
 
+OWNER_ONLY = 0o600
+
 
 @contextmanager
-def replacing(path: Path, private: bool = False) -> Iterator[Path]:
-    """Yield a scratch path that becomes `path` only once it is whole and on disk."""
+def replacing(path: Path, public: bool = False) -> Iterator[Path]:
+    """Yield a scratch path that becomes `path` only once it is whole and on disk.
+
+    Rows, models and answers all reveal training data, so only the owner can read a file that is
+    not marked `public`.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{os.getpid()}.{path.name}")
     try:
-        if private:
-            scratch.touch(0o600)
+        scratch.unlink(missing_ok=True)  # One left by a crash would keep its mode.
+        scratch.touch(0o666 if public else OWNER_ONLY)
         yield scratch
         with scratch.open("rb") as written:
             os.fsync(written.fileno())
@@ -35,9 +42,20 @@ def replacing(path: Path, private: bool = False) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
-def write_bytes(path: Path, content: bytes) -> None:
-    with replacing(path) as scratch:
+def write_bytes(path: Path, content: bytes, public: bool = False) -> None:
+    with replacing(path, public) as scratch:
         scratch.write_bytes(content)
+
+
+def copy_file(source: Path, path: Path) -> None:
+    with replacing(path) as scratch:
+        shutil.copyfile(source, scratch)
+
+
+def open_to_append(path: Path) -> BinaryIO:
+    """A new file is readable by its owner only."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, OWNER_ONLY), "ab")
 
 
 def write_array(path: Path, array: NDArray[Any]) -> None:
@@ -108,6 +126,8 @@ class Record(StrictModel):
 
     filename: ClassVar[str]
     describes: ClassVar[str]
+    public: ClassVar[bool] = False
+    """Whether it holds nothing of any row, and is meant to be passed on."""
 
     format: int = 1
 
@@ -137,4 +157,4 @@ class Record(StrictModel):
         return parse(cls, cls.content_of(folder), str(folder / cls.filename))
 
     def write(self, folder: Path) -> None:
-        write_bytes(folder / self.filename, self.model_dump_json(indent=1).encode())
+        write_bytes(folder / self.filename, self.model_dump_json(indent=1).encode(), self.public)

@@ -145,7 +145,10 @@ class Pipeline:
         for job in jobs:
             rows = slice(end, end := end + job.scored)
             if not all(finite[rows]):
-                message = f"The model gave no finite scores for row {finite[rows].index(False)}."
+                message = (
+                    f"The model gave no finite scores for row {finite[rows].index(False)}, or "
+                    "refused a value in the request."
+                )
                 failed.append((job, Refusal(Reason.NO_ANSWER, message)))
                 continue
             inputs = pack(job.inputs).tobytes()

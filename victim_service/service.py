@@ -31,7 +31,7 @@ class Service:
     def __init__(self, settings: ServiceSettings) -> None:
         self.settings = settings
         self.model = Bundle(settings.victim)
-        self.task = self.model.task
+        self.task = self.model.task.as_served(settings.publish)
         self.database = Database.open(settings.database)
         self.accounts = Accounts(self.database)
         memory_bytes = settings.limits.detector_memory_mb << 20

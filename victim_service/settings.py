@@ -46,6 +46,8 @@ class Detection(StrictModel):
 class ServiceSettings(StrictModel):
     victim: Path
     database: str = Field(repr=False)
+    publish: tuple[str, ...] = ()
+    """The columns of a table whose categories, or centre and scale, anyone may know."""
     policy: AnswerPolicy = AnswerPolicy()
     detection: Detection = Detection()
     limits: Limits = Limits()

@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.neural_network import MLPClassifier
 
 from attacker_client.audit.audit_set import AuditSet
 from attacker_client.audit.ml_leaks import TOLERANCE
@@ -94,6 +92,8 @@ def top_probability(inputs: AttackInputs) -> MembershipScores:
 
 def shadow(inputs: AttackInputs) -> MembershipScores:
     """ML-Leaks' adversary 1: a small network reads the three highest scores."""
+    from sklearn.neural_network import MLPClassifier
+
     model = inputs.references[0]
     seen = top_three(inputs.as_served(model.views[0]).scores)[:SHADOW_ROWS]
     with warnings.catch_warnings(action="ignore"):  # It need not converge to be of use.
@@ -169,6 +169,8 @@ def combined(inputs: AttackInputs) -> MembershipScores:
     It reads all views, with rounded scores as intervals, beside what other references make of
     the record when trained with and without it.
     """
+    from sklearn.ensemble import HistGradientBoostingClassifier
+
     count, models = inputs.audit_set.candidates, range(len(inputs.references))
 
     def served(views: Sequence[Answers]) -> list[Scores]:

@@ -1,4 +1,4 @@
-"""What an auditor is handed."""
+"""The labelled rows that an audit asks about. It is not told which of them are members."""
 
 from dataclasses import dataclass
 from functools import cached_property

@@ -3,36 +3,33 @@
 It is the yardstick for MExMI's claim that a copy gives membership away for nothing more.
 """
 
-import secrets
 from pathlib import Path
 from typing import ClassVar
 
 from attacker_client.client.connection import Connection
 from attacker_client.client.journal import Journal
+from attacker_client.client.journal_record import JournalRecord, new_run_id
 from attacker_client.client.query_all import query_all
 from attacker_client.extraction.records import write_members
 from attacker_client.scorers.unsupervised import judge_by_threshold
 from shared.datasets.pool import Pool
-from shared.files import Record, sole_use
+from shared.files import sole_use
 from shared.randomness import stream
 
 NOISE_QUERIES = 1000
 TOLERANCE = 0.1
 
 
-class MlLeaksRecord(Record):
+class MlLeaksRecord(JournalRecord):
     filename: ClassVar[str] = "ml-leaks.json"
     describes: ClassVar[str] = "an ML-Leaks run's folder"
-
-    run_id: str
 
 
 def infer_members(connection: Connection, pool: Pool, folder: Path) -> None:
     """Write a verdict for every pool row. Run again, it resumes."""
     with sole_use(folder):
-        if not MlLeaksRecord.exists(folder):
-            MlLeaksRecord(run_id=secrets.token_hex(8)).write(folder)
-        run_id, cost = MlLeaksRecord.read(folder).run_id, NOISE_QUERIES + len(pool)
+        run_id = MlLeaksRecord(run_id=new_run_id()).begin(folder).run_id
+        cost = NOISE_QUERIES + len(pool)
         noise = pool.task.inputs.noise(NOISE_QUERIES, stream(0, "ml-leaks"))
         with query_all("ML-Leaks", cost, pool.task, connection, Journal(folder), run_id) as ask:
             outsiders, candidates = ask("noise", noise), ask("pool", pool.inputs)

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from attacker_client.audit.audit_set import AuditSet
 from shared.files import content_key, read_array, write_array
-from shared.learning.recipes import Recipe
-from shared.learning.training_job import Learner, TrainingJob
+from shared.learning.learner import Examples, Learner
+from shared.learning.training_job import TrainingJob
 from shared.models.bundle import Bundle
 from shared.protocols.answers import Floats
 from shared.randomness import stream
@@ -23,7 +23,7 @@ class Reference:
     inside: NDArray[np.bool_]
     """Which candidates it was trained on."""
     views: list[Floats]
-    """Its probabilities on each of the brief's views."""
+    """Its probabilities on each of the audit set's views."""
 
 
 def halves(audit_set: AuditSet, pairs: Sequence[int]) -> list[NDArray[np.bool_]]:
@@ -38,7 +38,6 @@ class ReferenceJob:
     audit_set: AuditSet
     inside: NDArray[np.bool_]
     learner: Learner
-    recipe: Recipe
     models: Path
     outputs: Path
 
@@ -47,8 +46,8 @@ class ReferenceJob:
         audit_set, rows = self.audit_set, np.flatnonzero(self.inside)
         # Each model needs a seed of its own, and no two have the same half.
         seed = int(content_key(self.inside), 16) % 2**32
-        taught = audit_set.inputs[rows], audit_set.labels[rows]
-        return TrainingJob(audit_set.task, self.learner, self.recipe, *taught, seed, "reference")
+        examples = Examples.labelled(audit_set.task, audit_set.inputs[rows], audit_set.labels[rows])
+        return TrainingJob(self.learner, examples, seed, ("reference",))
 
     @cached_property
     def _paths(self) -> list[Path]:

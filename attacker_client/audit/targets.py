@@ -1,18 +1,16 @@
 """Getting a target's answers: from a service, from a journal, or from a model at hand."""
 
-import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
 
 from attacker_client.audit.audit_set import AuditSet
 from attacker_client.client.connection import Connection
 from attacker_client.client.journal import Journal
+from attacker_client.client.journal_record import AnswersRecord, ServiceMark, new_run_id
 from attacker_client.client.query_all import query_all
-from attacker_client.extraction.records import ServiceMark
 from shared.errors import InputError
-from shared.files import Record, sole_use
+from shared.files import sole_use
 from shared.modalities import Inputs
 from shared.protocols.answers import Answers
 
@@ -23,16 +21,6 @@ class TargetOutputs:
     noise: Answers
     already_held: int = 0
     """How many of these answers the journal had beforehand."""
-
-
-class AnswersRecord(Record):
-    filename: ClassVar[str] = "answers.json"
-    describes: ClassVar[str] = "a folder of saved answers"
-
-    run_id: str
-    brief: str
-    """The key of the rows that were asked about."""
-    service: ServiceMark | None
 
 
 def from_model(audit_set: AuditSet, answer: Callable[[Inputs], Answers]) -> TargetOutputs:
@@ -47,16 +35,8 @@ def from_service(
 ) -> TargetOutputs:
     """Ask for what the journal in `folder` does not yet hold."""
     with sole_use(folder):
-        journal = Journal(folder)
-        if not (AnswersRecord.exists(folder) and journal.answered):
-            journal.discard()  # Nothing was paid for.
-            AnswersRecord(run_id=secrets.token_hex(8), brief=audit_set.key, service=service).write(
-                folder
-            )
-        earlier = AnswersRecord.read(folder).service
-        if earlier and service and earlier.is_unlike(service):
-            raise InputError(f"{folder} holds answers of {earlier.url}; use another --out.")
-        return from_journal(audit_set, journal, connection)
+        AnswersRecord(run_id=new_run_id(), brief=audit_set.key, service=service).begin(folder)
+        return from_journal(audit_set, Journal(folder), connection)
 
 
 def from_journal(

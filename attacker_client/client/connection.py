@@ -1,6 +1,7 @@
 """HTTP to one service, with retries. No redirect is followed and no proxy is used."""
 
 import re
+import ssl
 import time
 from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
@@ -9,7 +10,7 @@ from typing import Any, Self
 import httpx
 import tenacity
 
-from shared.errors import InputError, MexmiError
+from shared.errors import InputError, IoSpecError, MexmiError
 
 PATIENCE_SECONDS = 300
 """How long a service that has answered before may keep failing."""
@@ -53,7 +54,7 @@ class Connection:
             headers=_credentials(api_key, key_header, self.url) if api_key else {},
             timeout=httpx.Timeout(timeout, connect=5),
             # A transport of our own ignores proxy variables but still honours SSL_CERT_FILE.
-            transport=httpx.HTTPTransport(),
+            transport=httpx.HTTPTransport(verify=self.url.scheme == "https" or _no_authorities()),
             follow_redirects=False,
         )
 
@@ -127,7 +128,8 @@ class Connection:
         return kind(f"{self.origin}{path} answered {status}: {words}.")
 
     def unreadable(self, why: Exception | str) -> InputError:
-        return InputError(f"The reply from {self.origin} cannot be read: {str(why).rstrip('.')}.")
+        kind = IoSpecError if isinstance(why, IoSpecError) else InputError
+        return kind(f"The reply from {self.origin} cannot be read: {str(why).rstrip('.')}.")
 
     def words_of(self, response: httpx.Response) -> str:
         try:
@@ -138,6 +140,11 @@ class Connection:
         # The text is a stranger's, and may echo the key or hold terminal control codes.
         words = words.replace(self._api_key, "[key]") if self._api_key else words
         return "".join(c if c.isprintable() else " " for c in words[:300]).rstrip(". ")
+
+
+def _no_authorities() -> ssl.SSLContext:
+    """Plain HTTP needs none, and loading them takes longer than a hundred requests."""
+    return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 def _credentials(api_key: str, header: str | None, url: httpx.URL) -> dict[str, str]:

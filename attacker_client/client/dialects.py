@@ -8,7 +8,7 @@ import numpy as np
 
 from attacker_client.client.connection import Connection
 from attacker_client.client.v2_metadata import ModelCard, takes_binary, v2_model_path
-from shared.errors import InputError
+from shared.errors import InputError, IoSpecError
 from shared.modalities import Inputs
 from shared.modalities.task import Task
 from shared.protocols import tensors
@@ -69,6 +69,8 @@ class V2:
         card = self._card
         if card.classes not in (None, self._task.classes):
             raise InputError("The service's classes are not those of the pool.")
+        if card.columns:
+            return self._task.inputs.to_tensors(inputs, card.column_tensors, self._io_spec)
         if card.task:
             return {card.inputs[0].name: inputs}
         card.check_batch(len(inputs))
@@ -93,7 +95,7 @@ class V2:
         scores = [self._probabilities(c.astype(np.float32)) for c in kept if c.dtype.kind == "f"]
         labels = [c for c in kept if c.dtype.kind != "f"]
         if len(scores) > 1 or len(labels) > 1:
-            raise ValueError(
+            raise IoSpecError(
                 f"it is unclear which of {', '.join(outputs)} holds the answer; pass --output-name"
             )
         classes = self._task.classes
@@ -150,7 +152,7 @@ class ModelArts:
             predictions = [content] if spec.travels_as_file else content["data"]["resp_data"]
             answers = Answers.join([self._read(prediction) for prediction in predictions])
             return _checked(answers, len(inputs), self._task)
-        except (AttributeError, LookupError, TypeError, ValueError) as error:
+        except (AttributeError, IoSpecError, LookupError, TypeError, ValueError) as error:
             raise self._connection.unreadable(error) from None
 
     def _read(self, prediction: Mapping[str, Any]) -> Answers:
@@ -158,7 +160,7 @@ class ModelArts:
         label = next((prediction[field] for field in fields if field in prediction), None)
         if label is None and "scores" not in prediction:
             known = ", ".join(f"{name!r:.40}" for name in list(prediction)[:10])
-            raise ValueError(f"name the label's field among {known} with --output-name")
+            raise IoSpecError(f"name the label's field among {known} with --output-name")
         # Some services send scores as strings.
         scores = {str(name): float(score) for name, score in prediction.get("scores") or ()}
         ranked = sorted(scores, key=lambda name: -scores[name])
@@ -183,7 +185,7 @@ def _checked(answers: Answers, rows: int, task: Task) -> Answers:
     if answers.labels.min() < 0 or answers.labels.max() >= len(task.classes):
         raise ValueError(f"a label lies outside the pool's {len(task.classes)} classes")
     if not ((answers.scores >= 0) & (answers.scores <= 1.001)).all():
-        raise ValueError(
+        raise IoSpecError(
             "its scores are not probabilities; pass --outputs logits if they are those"
         )
     return answers

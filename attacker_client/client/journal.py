@@ -9,6 +9,7 @@ import numpy as np
 import orjson
 
 from shared.errors import InputError
+from shared.files import open_to_append
 from shared.protocols.answers import Answers
 
 JOURNAL_FILE = "journal.jsonl"
@@ -73,7 +74,7 @@ class Journal:
 
     def _append(self, event: dict[str, Any]) -> None:
         line = orjson.dumps(event, option=orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE)
-        with self._path.open("ab") as file:
+        with open_to_append(self._path) as file:
             file.truncate(self._length)
             file.write(line)
             file.flush()

@@ -16,6 +16,13 @@ from shared.modalities import Inputs
 from shared.protocols.answers import Answers, Indices
 
 Stop = Literal["quota_spent", "blocked"]
+Ending = Literal["budget_spent", "pool_spent"] | Stop
+ENDINGS: dict[Ending, str] = {
+    "budget_spent": "the budget was used up",
+    "pool_spent": "the pool ran out",
+    "quota_spent": "the key's quota ran out",
+    "blocked": "the service blocked the key",
+}
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,7 @@ import numpy as np
 from attacker_client.client.connection import Connection
 from attacker_client.client.dialects import dialect_for
 from attacker_client.client.journal import Journal
-from attacker_client.client.oracle import Oracle, Queries
-from attacker_client.extraction.records import ENDINGS
+from attacker_client.client.oracle import ENDINGS, Oracle, Queries
 from shared.datasets.pool import Pool
 from shared.errors import MexmiError
 from shared.modalities import Inputs

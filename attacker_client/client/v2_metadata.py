@@ -28,7 +28,9 @@ class ModelCard:
     outputs: list[TensorSpec]
     classes: tuple[str, ...] | None
     task: Task | None
-    """Only a service of ours states it."""
+    """Only a server of ours states it, and for a table only if it publishes every column."""
+    columns: dict[str, str]
+    """The kind of each column, if a server of ours reads a table."""
 
     @classmethod
     def fetch(cls, connection: Connection, model_path: str) -> "ModelCard":
@@ -39,11 +41,17 @@ class ModelCard:
             inputs, outputs = (
                 [*map(_tensor_spec, model.get(s) or ())] for s in ("inputs", "outputs")
             )
-            listed = (model.get("parameters") or {}).get("classes")
+            parameters = model.get("parameters") or {}
+            listed, columns = parameters.get("classes"), _columns(parameters.get("inputs"))
         except (AttributeError, LookupError, TypeError) as error:
             raise connection.unreadable(f"its metadata has a fault at {error}") from None
         classes = tuple(map(str, listed)) if isinstance(listed, list) else None
-        return cls(inputs, outputs, classes, task if inputs else None)
+        return cls(inputs, outputs, classes, task if inputs else None, columns)
+
+    @property
+    def column_tensors(self) -> list[TensorSpec]:
+        dtypes = {"number": "float32", "category": "object"}
+        return [TensorSpec(name, dtypes[kind], [None]) for name, kind in self.columns.items()]
 
     def request(self, wire: IoSpec) -> dict[str, Any]:
         """All of a request but its inputs."""
@@ -65,6 +73,11 @@ class ModelCard:
                 f"The service's input has the fixed shape {self.inputs[0].shape}; "
                 "its first size must be the batch's, as -1 or 1."
             )
+
+
+def _columns(spec: Any) -> dict[str, str]:
+    is_table = isinstance(spec, dict) and spec.get("kind") == "table"
+    return {column["name"]: column["kind"] for column in spec["columns"]} if is_table else {}
 
 
 def _tensor_spec(described: dict[str, Any]) -> TensorSpec:

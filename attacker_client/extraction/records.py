@@ -1,101 +1,45 @@
 """The files of an attack's folder, which the referee reads."""
 
-import hashlib
-import secrets
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from attacker_client.client.connection import without_query
-from attacker_client.client.journal import JOURNAL_FILE, Journal
-from attacker_client.client.oracle import Stop
+from attacker_client.client.journal_record import JournalRecord, ServiceMark, service_changes
+from attacker_client.client.oracle import Ending
 from attacker_client.extraction.settings import AttackSettings
 from attacker_client.scorers import MembershipVerdicts
 from shared.config import StrictModel, differences
 from shared.datasets.pool import Pool
 from shared.errors import InputError
-from shared.files import Record, file_digest, replacing
+from shared.files import Record, replacing
 from shared.learning.hardware import Hardware
 
 COPY_FOLDER = "copy"
+ROUNDS_FOLDER = "rounds"
 MEMBERS_FILE = "members.csv"
 
-Ending = Literal["budget_spent", "pool_spent"] | Stop
-ENDINGS: dict[Ending, str] = {
-    "budget_spent": "the budget was used up",
-    "pool_spent": "the pool ran out",
-    "quota_spent": "the key's quota ran out",
-    "blocked": "the service blocked the key",
-}
 
-
-class ServiceMark(StrictModel):
-    """Tells services apart. A server may move or a key be replaced, but hardly both at once."""
-
-    url: str
-    key_check: str
-    """Sixteen bits of the key's hash: enough to compare, too few to recover it from."""
-
-    @classmethod
-    def of(cls, url: str, api_key: str | None) -> "ServiceMark":
-        check = hashlib.sha256((api_key or "").encode()).hexdigest()[:4]
-        return cls(url=without_query(url), key_check=check)
-
-    def is_unlike(self, other: "ServiceMark") -> bool:
-        return self.url != other.url and self.key_check != other.key_check
-
-
-class RunRecord(Record):
-    """Written before the first query. A run resumes only under the same settings and pool."""
+class RunRecord(JournalRecord):
+    """A run resumes only under the same settings and pool."""
 
     filename: ClassVar[str] = "run.json"
     describes: ClassVar[str] = "an attack's folder"
 
-    run_id: str
     settings: AttackSettings
     pool_digest: str
     donor_digest: str | None = None
     service: ServiceMark | None = None
 
-    @classmethod
-    def begin(
-        cls,
-        folder: Path,
-        settings: AttackSettings,
-        pool: Pool,
-        donor: Path | None,
-        service: ServiceMark | None,
-    ) -> "RunRecord":
-        record = cls(
-            run_id=secrets.token_hex(8),
-            settings=settings,
-            pool_digest=pool.digest,
-            donor_digest=file_digest(donor) if donor and settings.scorer.needs_donor else None,
-            service=service,
-        )
-        if cls.exists(folder):
-            earlier = cls.read(folder)
-            changes = differences(earlier.settings.model_dump(), settings.model_dump())
-            if earlier.pool_digest != record.pool_digest:
-                changes.append("the pool has other contents")
-            if earlier.donor_digest != record.donor_digest:
-                changes.append("the donor is another model")
-            if earlier.service and service and earlier.service.is_unlike(service):
-                changes.append(f"it queried {earlier.service.url} with another key")
-            if not changes:
-                return earlier
-            if (journal := Journal(folder)).answered:
-                raise InputError(
-                    f"{folder} holds a different run ({'; '.join(changes)}); use another --out."
-                )
-            journal.discard()  # Nothing was paid for.
-        elif (folder / JOURNAL_FILE).exists():
-            raise InputError(f"{folder} has a journal but no {cls.filename}; use another --out.")
-        record.write(folder)
-        return record
+    def changes_since(self, earlier: Self) -> list[str]:
+        changes = differences(earlier.settings.model_dump(), self.settings.model_dump())
+        if earlier.pool_digest != self.pool_digest:
+            changes.append("the pool has other contents")
+        if earlier.donor_digest != self.donor_digest:
+            changes.append("the donor is another model")
+        return changes + service_changes(earlier.service, self.service)
 
 
 class Round(StrictModel):
@@ -125,15 +69,17 @@ class AttackOutcome(Record):
     """False if it found the scores perturbed, and learned from labels alone."""
     hardware: Hardware
     weighting: Weighting | None = None
+    code: str | None = None
+    """The digest of the code that trained the copies."""
 
 
-def round_weights(folder: Path, queries: int) -> Path:
-    return folder / "rounds" / f"{queries:07d}.safetensors"
+def round_checkpoint(folder: Path, queries: int) -> Path:
+    return folder / ROUNDS_FOLDER / f"{queries:07d}"
 
 
 def round_shortlist(folder: Path, queries: int) -> Path:
     """The pool rows that the Pre-Filter passed, using that round's copy."""
-    return folder / "rounds" / f"{queries:07d}.shortlist.npy"
+    return folder / ROUNDS_FOLDER / f"{queries:07d}.shortlist.npy"
 
 
 def write_members(folder: Path, pool: Pool, verdicts: MembershipVerdicts) -> None:

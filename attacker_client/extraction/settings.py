@@ -8,10 +8,15 @@ from attacker_client.scorers import Scorer, Unsupervised
 from attacker_client.strategies import Entropy, Strategy
 from shared.config import StrictModel, parse
 from shared.errors import InputError
-from shared.learning.distillation import Distillation
-from shared.learning.networks import Network
+from shared.learning.classical import Classical
+from shared.learning.distillation import Distillation, DistillationSettings, SelfTraining
+from shared.learning.ensemble import Ensemble
+from shared.learning.learner import Learner
+from shared.learning.mixmatch import MixMatch
+from shared.learning.pseudo_labelling import PseudoLabelling
 from shared.learning.recipes import FastRecipe, Recipe
-from shared.modalities import MODALITIES, InputKind
+from shared.learning.supervised import ModelKind, NetworkLearner, learner_for
+from shared.modalities import MODALITIES, InputKind, Modality
 
 _BOTH_FILTERS = {"pre_filter": True, "post_filter": True}
 
@@ -47,16 +52,16 @@ class AttackSettings(StrictModel):
     mean_one_weights: bool = False
     """Rescale the weights, so that ω does not also raise the learning rate."""
     boost: bool = False
-    distil: Distillation | None = None
+    distil: DistillationSettings | None = None
     effort: float = Field(1, ge=0.01, le=100)
     """Multiplies the time that distillation trains for."""
     ensemble: int = Field(1, ge=1, le=32)
-    """How many networks make up the final copy."""
+    """How many models make up the final copy."""
     labels_only: bool = False
     """Discard the scores, as if the API gave none."""
     ideal: bool = False
     """Select among the true members, which only a referee can supply."""
-    network: Network | None = None
+    network: ModelKind | None = None
     recipe: Recipe = FastRecipe()
 
     @model_validator(mode="after")
@@ -73,7 +78,32 @@ class AttackSettings(StrictModel):
             raise ValueError(
                 f"{self.strategy.kind} selects nothing from the pool, so nothing can filter it"
             )
+        if isinstance(self.network, Classical):
+            needs_network = {
+                f"the strategy {self.strategy.kind}": self.strategy.needs_gradients,
+                "few_shot": self.scorer.needs_network,
+                "effort": self.effort != 1,
+            }
+            if names := [name for name, needs in needs_network.items() if needs]:
+                raise ValueError(f"{names[0]} needs a neural network, not {self.network.kind}")
         return self
+
+    def supervised_learner(self, inputs: Modality) -> Learner:
+        return learner_for(self.network, self.recipe, inputs)
+
+    def copy_learner(self, inputs: Modality) -> Learner:
+        learner = self.supervised_learner(inputs)
+        if not isinstance(learner, NetworkLearner):
+            learner = PseudoLabelling(learner) if self.boost or self.distil else learner
+        elif distil := self.distil:
+            learner = SelfTraining(
+                Distillation(learner, distil.temperature, self.effort),
+                distil.self_training,
+                distil.self_training_on_labels,
+            )
+        elif self.boost:
+            learner = MixMatch(learner)
+        return Ensemble(learner, self.ensemble) if self.ensemble > 1 else learner
 
     def check(self, kind: InputKind) -> None:
         """Refuse what has no meaning for this kind of input."""
@@ -90,6 +120,11 @@ class AttackSettings(StrictModel):
         if preset not in PRESETS:
             raise InputError(f"There is no preset '{preset}'; choose from {', '.join(PRESETS)}.")
         return parse(cls, defaults | PRESETS[preset] | changes, subject)
+
+    @property
+    def checks_scores(self) -> bool:
+        """Whether it may discard scores that look perturbed, which the paper's attackers do not."""
+        return self.distil is not None
 
     @property
     def round_size(self) -> int:

@@ -1,6 +1,6 @@
 """An attack's running time, kept across interruptions."""
 
-import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import ClassVar
 
@@ -15,14 +15,15 @@ class Laps(Record):
 
 
 class Stopwatch:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, clock: Callable[[], float]) -> None:
+        self._clock = clock
         self._folder = folder
         self._laps = dict(Laps.read(folder).seconds) if Laps.exists(folder) else {}
-        self._since = time.monotonic()
+        self._since = self._clock()
 
     def lap(self, name: str) -> float:
         """Seconds from the run's start to this point. A point reached before keeps its time."""
-        now = time.monotonic()
+        now = self._clock()
         if name not in self._laps:
             self._laps[name] = max(self._laps.values(), default=0) + now - self._since
             Laps(seconds=self._laps).write(self._folder)

@@ -4,11 +4,11 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
-from attacker_client.scorers.base import MembershipVerdicts, ScorerContext
+from attacker_client.scorers.base import FittedScorer, MembershipVerdicts, ScorerContext
 from attacker_client.scorers.shadow import Shadow
 from attacker_client.scorers.unsupervised import Unsupervised
 from shared.config import expand_kind
 
 Scorer = Annotated[Unsupervised | Shadow, Field(discriminator="kind"), BeforeValidator(expand_kind)]
 
-__all__ = ["MembershipVerdicts", "Scorer", "ScorerContext", "Unsupervised"]
+__all__ = ["FittedScorer", "MembershipVerdicts", "Scorer", "ScorerContext", "Unsupervised"]

@@ -11,9 +11,8 @@ from attacker_client.client.oracle import Answered
 from attacker_client.strategies import Knowledge
 from shared.config import StrictModel
 from shared.datasets.pool import Pool
-from shared.learning.networks import Network
+from shared.learning.learner import Learner
 from shared.learning.ranking import highest
-from shared.learning.recipes import Recipe
 from shared.protocols.answers import Answers, Floats, Indices
 
 
@@ -50,8 +49,8 @@ class ScorerContext:
     pool: Pool
     initial: Answered
     noise_answers: Answers
-    network: Network
-    recipe: Recipe
+    learner: Learner
+    """For a shadow."""
     seed: int
     donor: Path | None = None
     """Weights of a network trained on other data."""
@@ -73,6 +72,10 @@ class FittedScorer(ABC):
 
 class BaseScorer(StrictModel, ABC):
     kind: str
+
+    @property
+    def needs_network(self) -> bool:
+        return False
 
     @property
     def needs_donor(self) -> bool:

@@ -1,15 +1,14 @@
 """MExMI's adaptive shadow model. It needs no further queries and no true labels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
-from sklearn.linear_model import LogisticRegression
 
 from attacker_client.scorers.base import BaseScorer, FittedScorer, MembershipVerdicts, ScorerContext
 from attacker_client.strategies import Knowledge
-from shared.learning.checkpoints import borrow_early_layers
-from shared.learning.training import Examples, fit, predict
+from shared.learning.learner import Examples
+from shared.learning.supervised import NetworkLearner
 from shared.protocols.answers import Answers, Floats, Indices
 from shared.randomness import stream
 
@@ -25,10 +24,16 @@ class Shadow(BaseScorer):
     """How to make up for few examples: double them with rich augmentation, or use a donor."""
 
     @property
+    def needs_network(self) -> bool:
+        return self.few_shot != "none"
+
+    @property
     def needs_donor(self) -> bool:
         return self.few_shot == "transferred"
 
     def build(self, context: ScorerContext) -> "FittedShadow":
+        from sklearn.linear_model import LogisticRegression
+
         task, spec, rng = (
             context.pool.task,
             context.pool.task.inputs,
@@ -38,21 +43,21 @@ class Shadow(BaseScorer):
             context.initial.inputs[:MAX_ROWS],
             context.initial.answers.labels[:MAX_ROWS, 0],
         )
-        examples = Examples.labelled(inputs, labels, len(task.classes))
-        network, recipe = context.network.build(task, rng), context.recipe
-        if self.few_shot == "augmented":
-            twice = np.concatenate([inputs, inputs]), np.tile(labels, 2)
-            examples = Examples.labelled(*twice, len(task.classes))
-            recipe = recipe.replace(augmentation="rich")
-        if self.needs_donor and context.donor:
-            borrow_early_layers(network, context.donor)
-        fit(network, examples, spec, recipe, rng, "Training the shadow")
+        examples, learner = Examples.labelled(task, inputs, labels), context.learner
+        if self.needs_network:
+            assert isinstance(learner, NetworkLearner)
+            if self.needs_donor:
+                learner = replace(learner, donor=context.donor)
+            else:
+                examples = examples.take(np.tile(np.arange(len(examples)), 2))
+                learner = replace(learner, recipe=learner.recipe.replace(augmentation="rich"))
+        shadow = learner.fit(examples, rng)
 
         unqueried = np.setdiff1d(np.arange(len(context.pool)), context.initial.rows)
         outsiders = context.pool.inputs[rng.permutation(unqueried)[: len(inputs)]]
         if len(outsiders) == 0:
             outsiders = spec.noise(len(inputs), rng)  # The first queries took the whole pool.
-        inside, outside = predict(network, spec, inputs), predict(network, spec, outsiders)
+        inside, outside = shadow.probabilities(inputs), shadow.probabilities(outsiders)
         features = top_three(np.concatenate([inside, outside]))
         # The paper's linear two-way softmax is a logistic regression, here solved to convergence.
         classifier = LogisticRegression(C=1 / (L2_PENALTY * len(features)), max_iter=1000)

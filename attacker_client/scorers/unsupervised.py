@@ -7,7 +7,6 @@ from pydantic import Field, PositiveInt
 
 from attacker_client.scorers.base import BaseScorer, FittedScorer, MembershipVerdicts, ScorerContext
 from attacker_client.strategies import Knowledge
-from shared.learning.training import predict
 from shared.protocols.answers import Answers, Floats, Indices
 from shared.randomness import stream
 
@@ -50,7 +49,7 @@ class _FittedThreshold(FittedScorer):
 
     def of_copy(self, knowledge: Knowledge) -> MembershipVerdicts:
         # The copy's confidence is on another scale than the victim's, so it has its own threshold.
-        noise_scores = predict(knowledge.copy, self._spec, self._noise).max(axis=1)
+        noise_scores = knowledge.copy.probabilities(self._noise).max(axis=1)
         return judge_by_threshold(
             knowledge.probabilities.max(axis=1), noise_scores, self._tolerance
         )

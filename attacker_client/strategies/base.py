@@ -10,8 +10,7 @@ import numpy as np
 from attacker_client.client.oracle import Answered, Queries
 from shared.config import StrictModel
 from shared.datasets.pool import Pool
-from shared.learning.networks import Classifier
-from shared.learning.training import predict
+from shared.learning.learner import Model
 from shared.protocols.answers import Floats, Indices
 
 
@@ -21,12 +20,12 @@ class Knowledge:
 
     pool: Pool
     held: Answered
-    copy: Classifier
+    copy: Model
 
     @cached_property
     def probabilities(self) -> Floats:
         """The copy's outputs on the whole pool."""
-        return predict(self.copy, self.pool.task.inputs, self.pool.inputs)
+        return self.copy.probabilities(self.pool.inputs)
 
     @cached_property
     def unqueried(self) -> Indices:
@@ -39,6 +38,7 @@ class BaseStrategy(StrictModel, ABC):
     kind: str
 
     draws_on_pool: ClassVar[bool] = True
+    needs_gradients: ClassVar[bool] = False
 
     @abstractmethod
     def propose(

@@ -1,6 +1,6 @@
 """DeepFool (Moosavi-Dezfooli et al. 2016): ask about what lies nearest the copy's boundaries."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 import torch
@@ -8,6 +8,7 @@ from pydantic import PositiveInt
 from torch import nn
 
 from attacker_client.strategies.base import Knowledge, Selector
+from shared.learning.network_model import network_of
 from shared.learning.ranking import highest
 from shared.learning.training import to_device
 from shared.protocols.answers import Indices
@@ -24,11 +25,13 @@ class DeepFool(Selector):
     max_candidates: PositiveInt = 5000
     """A random sample of this size is searched, if there are more."""
 
+    needs_gradients: ClassVar[bool] = True
+
     def select(
         self, knowledge: Knowledge, candidates: Indices, count: int, rng: np.random.Generator
     ) -> Indices:
         sample = rng.permutation(candidates)[: max(self.max_candidates, count)]
-        pool, copy, distances = knowledge.pool, knowledge.copy, []
+        pool, copy, distances = knowledge.pool, network_of(knowledge.copy), []
         for start in range(0, len(sample), _BATCH):
             encoded = to_device(
                 pool.task.inputs.encode(pool.inputs[sample[start : start + _BATCH]])

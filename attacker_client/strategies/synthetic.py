@@ -11,6 +11,7 @@ from pydantic import Field
 from attacker_client.client.oracle import Queries
 from attacker_client.strategies.base import BaseStrategy, Knowledge
 from shared.learning.gradients import step_away
+from shared.learning.network_model import network_of
 from shared.protocols.answers import Indices
 
 
@@ -18,11 +19,12 @@ class _Nudging(BaseStrategy):
     size: float
 
     draws_on_pool: ClassVar[bool] = False
+    needs_gradients: ClassVar[bool] = True
 
     def _towards(self, knowledge: Knowledge, labels: Indices) -> Queries:
         spec = knowledge.pool.task.inputs
         return Queries.made_up(
-            step_away(knowledge.copy, spec, knowledge.held.inputs, labels, -self.size)
+            step_away(network_of(knowledge.copy), spec, knowledge.held.inputs, labels, -self.size)
         )
 
 

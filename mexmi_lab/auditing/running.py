@@ -1,10 +1,11 @@
 """An audit from start to report."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -12,10 +13,12 @@ import pyarrow.csv
 
 from attacker_client.audit import references, targets
 from attacker_client.audit.attacks import AttackInputs, MembershipScores, run_attacks
+from attacker_client.audit.audit_set import AuditSet
 from attacker_client.audit.references import Reference
 from attacker_client.client.connection import Connection
 from attacker_client.client.journal import Journal
-from attacker_client.extraction.records import COPY_FOLDER, AttackOutcome, ServiceMark
+from attacker_client.client.journal_record import ServiceMark
+from attacker_client.extraction.records import COPY_FOLDER, AttackOutcome
 from mexmi_lab.auditing import scoring
 from mexmi_lab.auditing.candidates import Candidates, draw
 from mexmi_lab.preparation import endpoint
@@ -31,6 +34,7 @@ from shared.errors import InputError
 from shared.files import content_key, replacing
 from shared.models.bundle import Bundle, BundleRecord
 from shared.protocols.answers import Answers
+from shared.provenance import provenance
 
 ANSWERS = "answers"
 _OUTPUTS = "cache/references"
@@ -48,6 +52,18 @@ class Sources:
     """How the prepared victim answers."""
 
 
+@dataclass(frozen=True)
+class _Obtained:
+    """One target's outputs, with what they cost."""
+
+    kind: Literal["live", "saved", "copy"]
+    outputs: targets.TargetOutputs
+    queries: int
+    earlier_queries: int | None
+    should_match_victim: bool = False
+    """Whether it stands for the prepared victim without our having served it."""
+
+
 def audit(
     prepared: Path,
     out: Path,
@@ -58,40 +74,32 @@ def audit(
 ) -> Audit:
     truth = Truth.read(prepared / TRUTH)
     candidates = draw(truth, settings)
+    audit_set = candidates.audit_set
     # Asking comes first: a wrong key or folder should not wait for the references' training.
-    target_outputs = _hear(prepared, out, candidates, sources, truth.record.setup.victim.url)
+    obtained = _obtain(prepared, out, audit_set, sources, truth.record)
     models = train_references(truth, candidates, settings.pairs, prepared, prepared / MODELS, cpus)
-    guesses = {
-        kind: run_attacks(AttackInputs(candidates.audit_set, h, models))
-        for kind, (h, *_) in target_outputs.items()
+    scores = {
+        each.kind: run_attacks(AttackInputs(audit_set, each.outputs, models)) for each in obtained
     }
-    found = [
-        Target.model_validate(
-            {
-                "kind": kind,
-                "queries": now,
-                "earlier_queries": before,
-                "is_another_model": kind != "copy" and _disagrees(prepared, candidates, answers),
-                "findings": scoring.score(guesses[kind], candidates, settings.seed),
-            }
-        )
-        for kind, (answers, now, before) in target_outputs.items()
-    ]
     if scores_file:
-        _write_scores(scores_file, candidates, guesses)
-    return audit_of(truth, candidates, settings, found)
-
-
-def audit_of(
-    truth: Truth, candidates: Candidates, settings: AuditSettings, found: list[Target]
-) -> Audit:
+        _write_scores(scores_file, candidates, scores)
     return Audit(
         version=version("mexmi-lab"),
+        provenance=provenance(),
         prepared=truth.record.shareable(),
         settings=settings,
-        population=len(candidates.audit_set.inputs) - candidates.audit_set.candidates,
+        population=len(audit_set.inputs) - audit_set.candidates,
         blind_auc=scoring.blind_auc(candidates, settings.seed),
-        targets=found,
+        targets=[
+            Target(
+                kind=each.kind,
+                queries=each.queries,
+                earlier_queries=each.earlier_queries,
+                is_another_model=_is_another_model(prepared, audit_set, each),
+                findings=scoring.score(scores[each.kind], candidates, settings.seed),
+            )
+            for each in obtained
+        ],
     )
 
 
@@ -103,102 +111,89 @@ def train_references(
     models: Path,
     cpus: CpuBudget,
 ) -> list[Reference]:
-    audit_set, victim = candidates.audit_set, truth.record.setup.victim
-    learner = victim.learner(audit_set.task.inputs)
-    plans = [
-        references.ReferenceJob(
-            audit_set, inside, learner, victim.recipe, models, prepared / _OUTPUTS
-        )
+    audit_set = candidates.audit_set
+    learner = truth.record.setup.victim.learner(audit_set.task.inputs)
+    jobs = [
+        references.ReferenceJob(audit_set, inside, learner, models, prepared / _OUTPUTS)
         for inside in references.halves(audit_set, pairs)
     ]
-    run_or_raise([p.run for p in plans if not p.is_done], cpus, "Training reference models")
-    return [plan.reference() for plan in plans]
+    run_or_raise([job.run for job in jobs if not job.is_done], cpus, "Training reference models")
+    return [job.reference() for job in jobs]
 
 
-def _hear(
-    prepared: Path, out: Path, candidates: Candidates, sources: Sources, own_url: str | None
-) -> dict[str, tuple[targets.TargetOutputs, int, int | None]]:
-    """Each target's answers, with the queries that they cost now and before."""
-    audit_set, folder = candidates.audit_set, out / ANSWERS
-    target_outputs: dict[str, tuple[targets.TargetOutputs, int, int | None]] = {}
-    if sources.copy:
-        target_outputs["copy"] = _hear_copy(candidates, sources.copy)
+def _obtain(
+    prepared: Path, out: Path, audit_set: AuditSet, sources: Sources, record: TruthRecord
+) -> list[_Obtained]:
+    """In the report's order: the live service, saved answers, the copy."""
+    obtained = [_from_copy(audit_set, sources.copy)] if sources.copy else []
     if sources.answers:
-        saved = (
-            sources.answers / ANSWERS if (sources.answers / ANSWERS).is_dir() else sources.answers
+        inner = sources.answers / ANSWERS
+        saved = targets.from_journal(
+            audit_set, Journal(inner if inner.is_dir() else sources.answers)
         )
-        target_outputs["saved"] = (
-            targets.from_journal(audit_set, Journal(saved)),
-            0,
-            audit_set.queries,
-        )
-    if sources.url or not target_outputs:
-        with ExitStack() as stack:
-            url, key = sources.url or own_url, sources.api_key
-            answers_only = (sources.api or Defence()).answers_only
+        obtained.insert(0, _Obtained("saved", saved, 0, audit_set.queries, True))
+    if sources.url or not obtained:
+        asked = _from_service(prepared, out, audit_set, sources, record)
+        if all(each.kind != asked.kind for each in obtained):
+            obtained.insert(0, asked)
+    return obtained
+
+
+def _from_service(
+    prepared: Path, out: Path, audit_set: AuditSet, sources: Sources, record: TruthRecord
+) -> _Obtained:
+    with ExitStack() as stack:
+        if url := sources.url or record.setup.victim.url:
+            mark = ServiceMark.of(url, sources.api_key)
+            connection = endpoint.connect(url, sources.api_key)
+        else:
+            defence = (sources.api or Defence()).answers_only
             # No URL or key tells local victims apart, so their model and policy stand in for both.
-            local = content_key(TruthRecord.read(prepared / TRUTH).digest, answers_only)
-            mark = ServiceMark.of(url, key) if url else ServiceMark.of(f"victim {local}", local)
-            if url is None:
-                deployment = stack.enter_context(
-                    LocalDeployment.open(prepared / VICTIM, answers_only, out)
-                )
-                (key,) = deployment.keys_for("audit", 1)
-                connection = Connection(stack.enter_context(deployment.served()), key)
-            else:
-                connection = endpoint.connect(url, key)
-            answers = targets.from_service(audit_set, stack.enter_context(connection), folder, mark)
-        before = answers.already_held
-        # A repeated audit asks nothing, and must not pass old answers off as today's.
-        target_outputs.setdefault(
-            "live" if before < audit_set.queries else "saved",
-            (answers, audit_set.queries - before, before),
-        )
-    return dict(reversed(target_outputs.items()))
+            local = content_key(record.digest, defence)
+            mark = ServiceMark.of(f"victim {local}", local)
+            deployment = stack.enter_context(LocalDeployment.open(prepared / VICTIM, defence, out))
+            (key,) = deployment.keys_for("audit", 1)
+            connection = Connection(stack.enter_context(deployment.served()), key)
+        stack.enter_context(connection)
+        outputs = targets.from_service(audit_set, connection, out / ANSWERS, mark)
+    new = audit_set.queries - outputs.already_held
+    # A repeated audit asks nothing, and must not pass old answers off as today's.
+    return _Obtained("live" if new else "saved", outputs, new, outputs.already_held, bool(url))
 
 
-def _disagrees(
-    prepared: Path, candidates: Candidates, target_outputs: targets.TargetOutputs
-) -> bool:
-    if not BundleRecord.exists(prepared / VICTIM):
-        return False
-    expected = (
-        Bundle(prepared / VICTIM).probabilities(candidates.audit_set.inputs[:500]).argmax(axis=1)
-    )
-    return bool((expected != target_outputs.views[0].labels[:500, 0]).mean() > 0.02)
-
-
-def _hear_copy(
-    candidates: Candidates, folder: Path
-) -> tuple[targets.TargetOutputs, int, int | None]:
+def _from_copy(audit_set: AuditSet, folder: Path) -> _Obtained:
     """`folder` is a bundle, or the folder of the attack that made one."""
     attack = folder if AttackOutcome.exists(folder) else folder.parent
     copy = Bundle(folder / COPY_FOLDER if attack == folder else folder)
-    if copy.task != candidates.audit_set.task:
+    if copy.task != audit_set.task:
         raise InputError(f"The copy in {folder} has other classes or inputs than the victim.")
     classes = len(copy.task.classes)
-    target_outputs = targets.from_model(
-        candidates.audit_set, lambda x: Answers.best_of(copy.probabilities(x), classes)
+    outputs = targets.from_model(
+        audit_set, lambda x: Answers.best_of(copy.probabilities(x), classes)
     )
-    return (
-        target_outputs,
-        0,
-        AttackOutcome.read(attack).queries if AttackOutcome.exists(attack) else None,
-    )
+    cost = AttackOutcome.read(attack).queries if AttackOutcome.exists(attack) else None
+    return _Obtained("copy", outputs, 0, cost)
+
+
+def _is_another_model(prepared: Path, audit_set: AuditSet, target: _Obtained) -> bool:
+    if not (target.should_match_victim and BundleRecord.exists(prepared / VICTIM)):
+        return False
+    expected = Bundle(prepared / VICTIM).probabilities(audit_set.inputs[:500]).argmax(axis=1)
+    return bool((expected != target.outputs.views[0].labels[:500, 0]).mean() > 0.02)
 
 
 def _write_scores(
-    path: Path, candidates: Candidates, guesses: dict[str, dict[str, MembershipScores]]
+    path: Path, candidates: Candidates, by_target: Mapping[Any, dict[str, MembershipScores]]
 ) -> None:
     audit_set = candidates.audit_set
     ids = Pool.of(audit_set.task, audit_set.inputs).ids(np.arange(audit_set.candidates))
     scores = {
-        f"{kind} {name}": g.scores for kind, each in guesses.items() for name, g in each.items()
+        f"{kind} {name}": g.scores for kind, each in by_target.items() for name, g in each.items()
     }
     known = {
         "id": ids,
         "class": audit_set.labels[: audit_set.candidates],
         "is_member": candidates.is_member,
     }
-    with replacing(path, private=True) as scratch:
+    with replacing(path) as scratch:
         pyarrow.csv.write_csv(pa.table(known | scores), scratch)

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from mexmi_lab.cli.options import Out, Threads, begin_training
+from mexmi_lab.cli.options import Device, Out, Threads, begin_training
 
 
 def attack(
@@ -24,11 +24,13 @@ def attack(
         Path | None, typer.Option(help="A bundle that a transferred shadow starts from.")
     ] = None,
     threads: Threads = None,
+    device: Device = "auto",
 ) -> None:
     """Copy a served model over HTTP. The key comes from MEXMI_API_KEY.
 
     Use it only on services that you own or are authorised to test.
     """
+    from attacker_client.client.oracle import ENDINGS
     from attacker_client.extraction import records
     from mexmi_lab import api
     from shared.files import read_toml
@@ -37,10 +39,10 @@ def attack(
     settings: dict[str, Any] = (read_toml(config) if config else {}) | {
         name: value for name, value in options.items() if value is not None
     }
-    begin_training(threads)
+    begin_training(threads, device)
     outcome = api.attack(
         url, pool, out, preset=settings.pop("preset", preset), donor=donor, **settings
     )
-    print(f"Spent {outcome.queries:,} of {budget:,} queries: {records.ENDINGS[outcome.ending]}.")
+    print(f"Spent {outcome.queries:,} of {budget:,} queries: {ENDINGS[outcome.ending]}.")
     print(f"Copy: {out / records.COPY_FOLDER}")
     print(f"Inferred members: {out / records.MEMBERS_FILE}")

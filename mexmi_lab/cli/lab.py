@@ -10,6 +10,7 @@ from mexmi_lab.cli.options import (
     DEMO_FOLDER,
     DatabaseUrl,
     DataFolder,
+    Device,
     Jobs,
     Out,
     Threads,
@@ -21,9 +22,11 @@ ScenarioName = Annotated[
 ]
 
 
-def demo(out: Out = DEMO_FOLDER, jobs: Jobs = None, threads: Threads = None) -> None:
+def demo(
+    out: Out = DEMO_FOLDER, jobs: Jobs = None, threads: Threads = None, device: Device = "auto"
+) -> None:
     """Train a digit classifier, attack it over HTTP behind four defences, and write a report."""
-    evaluate("demo", out, jobs=jobs, threads=threads)
+    evaluate("demo", out, jobs=jobs, threads=threads, device=device)
 
 
 def evaluate(
@@ -41,6 +44,7 @@ def evaluate(
         str | None, typer.Option(help="Run the cells on the Dask cluster at this address.")
     ] = None,
     threads: Threads = None,
+    device: Device = "auto",
 ) -> None:
     """Run every attacker against every defence; write results.json and report.html."""
     from mexmi_lab import api
@@ -49,7 +53,7 @@ def evaluate(
     if dry_run:
         terminal.print_plan(api.with_victims(scenario), only or ())
         return
-    begin_training(threads)
+    begin_training(threads, device)
     results = api.evaluate(
         scenario, out, data=data, only=only or (), jobs=jobs, scheduler=scheduler
     )
@@ -58,12 +62,16 @@ def evaluate(
 
 
 def prepare(
-    scenario: ScenarioName, out: Out, data: DataFolder = None, threads: Threads = None
+    scenario: ScenarioName,
+    out: Out,
+    data: DataFolder = None,
+    threads: Threads = None,
+    device: Device = "auto",
 ) -> None:
     """Train a scenario's victim; write the victim, pool and truth folders."""
     from mexmi_lab import api
 
-    begin_training(threads)
+    begin_training(threads, device)
     record = api.prepare(scenario, out, data=data)
     print(f"The victim's test accuracy is {record.test_accuracy:.1%}.")
     print(f"Prepared {out / 'victim'}, {out / 'pool'} and {out / 'truth'}.")
@@ -92,6 +100,7 @@ def audit(
     ] = None,
     jobs: Jobs = None,
     threads: Threads = None,
+    device: Device = "auto",
 ) -> None:
     """Measure what a model reveals about who was in its training set.
 
@@ -101,7 +110,7 @@ def audit(
     from mexmi_lab import api
     from mexmi_lab.cli.terminal import print_summary
 
-    begin_training(threads)
+    begin_training(threads, device)
     found = api.audit(
         victim,
         out,
@@ -126,12 +135,13 @@ def score(
     out: Annotated[Path, typer.Option(help="Folder for results.json and report.html.")],
     database: DatabaseUrl = DEFAULT_DATABASE,
     threads: Threads = None,
+    device: Device = "auto",
 ) -> None:
     """Score finished attacks against the truth and the server's log."""
     from mexmi_lab import api
     from mexmi_lab.cli.terminal import print_summary
 
-    begin_training(threads)
+    begin_training(threads, device)
     print_summary(api.score(prepared, attacks, database, out), out)
 
 

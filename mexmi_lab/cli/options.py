@@ -37,16 +37,22 @@ Threads = Annotated[
     int | None,
     typer.Option(min=1, help="Processor threads. Default: all; use fewer on a busy machine."),
 ]
+Device = Annotated[
+    str, typer.Option(envvar="MEXMI_DEVICE", help="Where to train: auto, cpu, cuda or cuda:NUMBER.")
+]
 
 
-def begin_training(threads: int | None) -> None:
+def begin_training(threads: int | None, device: str | None = None) -> None:
     import torch
 
+    from shared.learning.hardware import choose_device
     from shared.progress import show_progress
 
     if threads:
         torch.set_num_threads(threads)
     show_progress()
+    if device:
+        choose_device(device)
 
 
 def choices_from(texts: Sequence[str]) -> list[Any]:

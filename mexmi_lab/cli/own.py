@@ -65,6 +65,8 @@ def import_model(
     found = importing.import_model(model, out, data=data, reading=reading, **stated)
     task = found.record.task
     print(f"Wrote {out}: {task.inputs.kind} inputs, {len(task.classes):,} classes.")
+    if found.rows_run_alone:
+        print("A row's scores may depend on the rest of its batch, so each row will run alone.")
     if found.accuracy is None:
         print("No preflight was run; a scenario that names this bundle runs one.")
     else:

@@ -1,11 +1,11 @@
 """The API owner's command."""
 
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated, Literal
 
 import typer
 
-from mexmi_lab.cli.environment import secret_from
 from mexmi_lab.cli.options import (
     DEFAULT_DATABASE,
     DEMO_FOLDER,
@@ -16,6 +16,7 @@ from mexmi_lab.cli.options import (
     choices_from,
     detectors_from,
 )
+from shared.environment import secret_from
 
 
 def serve(
@@ -32,6 +33,10 @@ def serve(
     perturb: Annotated[
         list[str] | None,
         typer.Option(help="noise, reverse-sigmoid, modelguard or a TOML table; repeatable."),
+    ] = None,
+    publish: Annotated[
+        list[str] | None,
+        typer.Option(help="List this column's categories or scale in the metadata; repeatable."),
     ] = None,
     detector: Detectors = None,
     delta: Delta = None,
@@ -60,6 +65,7 @@ def serve(
     fields = {
         "victim": victim or DEMO_FOLDER / "victim",
         "database": database,
+        "publish": publish or (),
         "policy": {
             "top_k": top_k,
             "decimals": decimals,
@@ -80,9 +86,9 @@ def serve(
         "threads": threads or max(cores.available() // workers, 1),
     }
     settings = parse(ServiceSettings, fields, "The options")
-    if victim is None:
+    if victim is None and not settings.victim.exists():
         _prepare_demo()
-    with server.listen(host, port) as listener:
+    with server.listen(host, port) as listener, TemporaryDirectory(prefix="mexmi-") as scratch:
         asked, settings = settings.detection.detectors, server.preflight(settings)
         for kind in {d.kind for d in asked} - {d.kind for d in settings.detection.detectors}:
             if detector:
@@ -95,7 +101,8 @@ def serve(
             quota,
             always_new=victim is None,
         )
-        print(welcome.banner(settings, server.url_of(listener), keys), flush=True)
+        url = server.url_of(listener)
+        print(welcome.banner(settings.victim, url, keys, Path(scratch)), flush=True)
         server.run(settings, listener, workers)
 
 

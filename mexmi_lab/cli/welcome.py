@@ -1,7 +1,6 @@
 """What `mexmi serve` sets up and prints, so that a first query is one paste away."""
 
 import shlex
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,13 +9,11 @@ import orjson
 
 from shared.config import parse
 from shared.errors import InputError
-from shared.files import read_array
+from shared.files import write_bytes
 from shared.modalities.task import MODEL_NAME
 from shared.models.bundle import BundleRecord
-from victim_service.detectors.calibration import HONEST_FILE
 from victim_service.ledger.accounts import Accounts, NewKey, Terms, new_secret
 from victim_service.ledger.database import Database
-from victim_service.settings import ServiceSettings
 
 
 @dataclass(frozen=True)
@@ -51,7 +48,8 @@ def first_keys(
     return MadeKeys(made_api, made_admin)
 
 
-def banner(settings: ServiceSettings, url: str, keys: MadeKeys) -> str:
+def banner(victim: Path, url: str, keys: MadeKeys, scratch: Path) -> str:
+    """The `curl` line reads its sample input from a file that is written in `scratch`."""
     lines = [f"Serving model '{MODEL_NAME}' at {url} (console: /admin, API reference: /docs)"]
     if keys.api:
         lines.append(f"API key, shown only now:   {keys.api}")
@@ -61,29 +59,18 @@ def banner(settings: ServiceSettings, url: str, keys: MadeKeys) -> str:
         shlex.quote(f"X-Auth-Token: {keys.api}") if keys.api else '"X-Auth-Token: $MEXMI_API_KEY"'
     )
     route = shlex.quote(f"{url}/v1/infers/{MODEL_NAME}")
-    lines += ["Try it:", f"curl -H {header} {_sample_arguments(settings.victim)} {route}"]
+    lines += ["Try it:", f"curl -H {header} {_sample_arguments(victim, scratch)} {route}"]
     return "\n".join(lines)
 
 
-def _sample_arguments(victim: Path) -> str:
+def _sample_arguments(victim: Path, scratch: Path) -> str:
     spec = BundleRecord.read(victim).task.inputs
-    # Noise stands in for models that bring no honest inputs, such as stolen copies.
-    honest = victim / HONEST_FILE
-    row = (
-        spec.unpack(read_array(honest))
-        if honest.exists()
-        else spec.noise(1, np.random.default_rng(0))
-    )[0]
+    # Made up, since the file outlives a server that is killed.
+    (row,) = spec.noise(1, np.random.default_rng(0))
     if spec.travels_as_file:
         upload = spec.to_upload(row)
-        suffix, content, arguments = upload.suffix, upload.content, ["-F", "images=@{}"]
-    else:
-        content = orjson.dumps({"data": {"req_data": [spec.to_record(row)]}})
-        suffix, arguments = (
-            ".json",
-            ["-H", "Content-Type: application/json", "--data-binary", "@{}"],
-        )
-    # A private temporary file: the sample is real data, and the working folder may be read-only.
-    with tempfile.NamedTemporaryFile(prefix="mexmi-sample-", suffix=suffix, delete=False) as file:
-        file.write(content)
-    return shlex.join(argument.replace("{}", file.name) for argument in arguments)
+        write_bytes(file := scratch / f"sample{upload.suffix}", upload.content)
+        return shlex.join(["-F", f"images=@{file}"])
+    body = orjson.dumps({"data": {"req_data": [spec.to_record(row)]}})
+    write_bytes(file := scratch / "sample.json", body)
+    return shlex.join(["-H", "Content-Type: application/json", "--data-binary", f"@{file}"])

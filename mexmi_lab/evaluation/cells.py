@@ -1,24 +1,22 @@
 """The units of an evaluation. Each runs over HTTP against a server and ledger of its own.
 
-A cell reads only a prepared folder and writes only its own, so it can run on any machine.
+A cell needs only a prepared folder and one of its own, so it can run on any machine.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
 
-from attacker_client.audit import targets
-from attacker_client.audit.attacks import AttackInputs, run_attacks
 from attacker_client.audit.ml_leaks import NOISE_QUERIES, infer_members
 from attacker_client.client.connection import Connection
-from attacker_client.extraction.loop import PrivilegedInputs, attack
-from mexmi_lab.auditing import running, scoring
+from attacker_client.extraction.loop import PrivilegedInputs
+from attacker_client.extraction.running import attack, code_of
+from mexmi_lab.auditing import running
 from mexmi_lab.auditing.candidates import draw
 from mexmi_lab.evaluation import honest
 from mexmi_lab.preparation import endpoint
@@ -30,12 +28,16 @@ from mexmi_lab.processes.jobs import CpuBudget
 from mexmi_lab.scenario.audit_settings import AuditSettings
 from mexmi_lab.scenario.schema import Attacker, Defence, Honest
 from mexmi_lab.scenario.setup import Setup
-from mexmi_lab.scoring.audit_results import Audit, Target
+from mexmi_lab.scoring.audit_results import Audit
 from mexmi_lab.scoring.log_review import evidence_of
 from mexmi_lab.scoring.referee import Referee
 from mexmi_lab.scoring.results import DirectResult, RunResult
 from shared.config import StrictModel
 from shared.files import content_key
+from shared.provenance import lab_digest, package_of
+
+_PAID_ANSWERS = "0.1.0"
+"""Keys a real service's cells in place of the code, so that their answers outlive an upgrade."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ class Cell(ABC):
         return
 
     @abstractmethod
-    def run(self, prepared: Path, folder: Path) -> StrictModel: ...
+    def run(self, prepared: Path, folder: Path, checkpoints: Path) -> StrictModel: ...
 
     @contextmanager
     def _deployment(self, prepared: Path, folder: Path) -> Iterator[LocalDeployment | None]:
@@ -88,9 +90,13 @@ class Cell(ABC):
             else:
                 yield [stack.enter_context(endpoint.connect(str(self.setup.victim.url)))]
 
-    def _key(self, record: TruthRecord, *parts: StrictModel | str | int) -> str:
-        unpriced = self.defence.replace(price=0.0)
-        return content_key(version("mexmi-lab"), record.digest, unpriced, *parts)
+    def _work_key(self, record: TruthRecord, *parts: StrictModel | str | int) -> str:
+        # A local server's answers cost nothing, and depend on the code that serves them.
+        served_by = _PAID_ANSWERS if self.setup.victim.url else self._code()
+        return content_key(served_by, record.digest, self.defence.replace(price=0.0), *parts)
+
+    def _code(self) -> str:
+        return lab_digest(*map(package_of, [*self.defence.perturb, *self.defence.detectors]))
 
 
 @dataclass(frozen=True)
@@ -109,13 +115,16 @@ class AttackCell(Cell):
         return self.attacker.settings.budget
 
     def keys(self, record: TruthRecord) -> tuple[str, str]:
-        work = self._key(record, record.pool_digest, self.attacker.replace(name=""))
-        return work, content_key(self.honest)
+        work = self._work_key(record, record.pool_digest, self.attacker.replace(name=""))
+        return work, content_key(self.honest, self._code())
+
+    def _code(self) -> str:
+        return content_key(super()._code(), code_of(self.attacker.settings))
 
     def supply(self, prepared: Path, models: Path, data: Path | None, cpus: CpuBudget) -> None:
         donor_for(self.attacker.settings, prepared, data)
 
-    def run(self, prepared: Path, folder: Path) -> RunResult:
+    def run(self, prepared: Path, folder: Path, checkpoints: Path) -> RunResult:
         run, sessions = self.attacker, None
         with self._deployment(prepared, folder) as deployment:
             referee = Referee(prepared, deployment.database if deployment else None)
@@ -132,8 +141,16 @@ class AttackCell(Cell):
                     sessions = honest.simulate_clients(
                         url, secrets, truth, self.honest.queries, run.settings.seed
                     )
-                attack(connections, pool, run.settings, folder / "attack", privileged, self.label)
-            result = referee.score(run.name, folder / "attack", run.pool, privileged)
+                attack(
+                    connections,
+                    pool,
+                    run.settings,
+                    folder / "attack",
+                    privileged,
+                    self.label,
+                    checkpoints=checkpoints,
+                )
+            result = referee.score(run.name, folder / "attack", run.pool, privileged, checkpoints)
             if not (deployment and sessions and referee.victim):
                 return result
             evidence = [evidence_of(deployment.database, key_id) for key_id in clients]
@@ -153,9 +170,9 @@ class MlLeaksCell(Cell):
         return NOISE_QUERIES + sum(self.setup.pool.counts)
 
     def keys(self, record: TruthRecord) -> tuple[str, str]:
-        return self._key(record, record.pool_digest, "ml-leaks"), "ml-leaks"
+        return self._work_key(record, record.pool_digest, "ml-leaks"), self._code()
 
-    def run(self, prepared: Path, folder: Path) -> DirectResult:
+    def run(self, prepared: Path, folder: Path, checkpoints: Path) -> DirectResult:
         with self._deployment(prepared, folder) as deployment:
             referee = Referee(prepared, deployment.database if deployment else None)
             with self._connections(deployment) as (connection,):
@@ -181,28 +198,15 @@ class AuditCell(Cell):
         return min(filter(None, [needed, self.settings.budget]), default=None)
 
     def keys(self, record: TruthRecord) -> tuple[str, str]:
-        work = self._key(record, self.settings.replace(references=0))
-        return work, content_key(self.settings, self.setup.victim.network, self.setup.victim.recipe)
+        work = self._work_key(record, self.settings.replace(references=0))
+        learner = self.setup.victim.learner(record.task.inputs)
+        return work, content_key(self.settings, repr(learner), self._code())
 
     def supply(self, prepared: Path, models: Path, data: Path | None, cpus: CpuBudget) -> None:
         truth = Truth.read(prepared / TRUTH)
         candidates = draw(truth, self.settings)
         running.train_references(truth, candidates, self.settings.pairs, prepared, models, cpus)
 
-    def run(self, prepared: Path, folder: Path) -> Audit:
-        truth = Truth.read(prepared / TRUTH)
-        candidates = draw(truth, self.settings)
-        with (
-            self._deployment(prepared, folder) as deployment,
-            self._connections(deployment) as (connection,),
-        ):
-            target_outputs = targets.from_service(
-                candidates.audit_set, connection, folder / running.ANSWERS
-            )
-        models = running.train_references(
-            truth, candidates, self.settings.pairs, prepared, folder, CpuBudget(1)
-        )
-        guesses = run_attacks(AttackInputs(candidates.audit_set, target_outputs, models))
-        findings = scoring.score(guesses, candidates, self.settings.seed)
-        live = Target(kind="live", queries=candidates.audit_set.queries, findings=findings)
-        return running.audit_of(truth, candidates, self.settings, [live])
+    def run(self, prepared: Path, folder: Path, checkpoints: Path) -> Audit:
+        sources = running.Sources(api_key=endpoint.api_key(), api=self.defence)
+        return running.audit(prepared, folder, self.settings, sources, CpuBudget(1))

@@ -65,4 +65,7 @@ def _run_there(cell: Cell, packed: bytes) -> StrictModel | MexmiError:
         prepared = Path(name, "prepared")
         with tarfile.open(fileobj=io.BytesIO(packed)) as archive:
             archive.extractall(prepared, filter="data")
-        return attempt(partial(cell.run, prepared, Path(name, "cell")), torch.get_num_threads())
+        return attempt(
+            partial(cell.run, prepared, Path(name, "cell"), Path(name, "checkpoints")),
+            torch.get_num_threads(),
+        )

@@ -1,5 +1,6 @@
 """A scenario from start to report: prepare its victims, run its cells, decide."""
 
+import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -11,17 +12,23 @@ import torch
 from mexmi_lab.evaluation.cells import AttackCell, AuditCell, Cell, MlLeaksCell
 from mexmi_lab.preparation.folders import MODELS, POOL, TRUTH, VICTIM, prepare_cached
 from mexmi_lab.preparation.truth import TruthRecord
-from mexmi_lab.processes.jobs import CpuBudget, attempt, run_all
+from mexmi_lab.processes.jobs import CpuBudget, attempt, run_all, warm_up
 from mexmi_lab.report import write_report
 from mexmi_lab.scenario.schema import Defence, Scenario
 from mexmi_lab.scoring.audit_results import Audit
 from mexmi_lab.scoring.decisions import decide
+from mexmi_lab.scoring.gate import judge
 from mexmi_lab.scoring.results import SKIPPED, Condition, DirectResult, Missing, Results, RunResult
 from shared.config import StrictModel
 from shared.errors import MexmiError
-from shared.files import sole_use, write_bytes
+from shared.files import open_to_append, sole_use, write_bytes
+from shared.progress import notify
+from shared.provenance import provenance
 
 CellOutcome = StrictModel | MexmiError
+
+CELL_LOG = "cell.log"
+_CHECKPOINTS = ".checkpoints"
 
 
 @dataclass(frozen=True)
@@ -62,6 +69,9 @@ def evaluate(
 ) -> Results:
     """Run again, it reuses every victim and cell whose content has not changed."""
     planned_cells = plan(scenario, only)
+    jobs, threads = cpus.among(len(planned_cells))
+    if jobs > 1:
+        warm_up()
     with sole_use(out):
         prepared = {name: prepare_cached(s, out, data) for name, s in scenario.setups().items()}
         records = {name: TruthRecord.read(folder / TRUTH) for name, folder in prepared.items()}
@@ -79,16 +89,18 @@ def evaluate(
                 planned.cell.supply, prepared[planned.victim], out / MODELS, data, cpus
             )
             if failure := attempt(supply, torch.get_num_threads()):
-                failures[file] = failure
+                failures[file] = _logged(failure, file.parent)
                 del due[file]
         work = [
             (planned.cell, prepared[planned.victim], file.parent) for file, planned in due.items()
         ]
-        for index, outcome in _run(work, cpus.among(len(planned_cells)), scheduler):
+        for index, outcome in _run(work, jobs, threads, scheduler, out / _CHECKPOINTS):
             if isinstance(outcome, MexmiError):
-                failures[list(due)[index]] = outcome
+                failures[list(due)[index]] = _logged(outcome, list(due)[index].parent)
             else:
                 write_bytes(list(due)[index], outcome.model_dump_json().encode())
+        if not failures:
+            shutil.rmtree(out / _CHECKPOINTS, ignore_errors=True)
         if not any(file.exists() for file in files):
             raise next(iter(failures.values()))
         conditions = _conditions(
@@ -97,27 +109,38 @@ def evaluate(
         decisions = decide(conditions, scenario.target_fidelity)
         results = Results(
             version=version("mexmi-lab"),
+            provenance=provenance(),
             scenario=scenario.name,
             settings=scenario.shareable(),
             target_fidelity=scenario.target_fidelity,
             arenas=conditions,
             decisions=decisions,
-            gate=scenario.gate.judge(conditions, decisions) if scenario.gate else None,
+            gate=judge(scenario.gate, conditions, decisions) if scenario.gate else None,
         )
         write_report(results, out)
     return results
 
 
 def _run(
-    work: list[tuple[Cell, Path, Path]], shares: tuple[int, int], scheduler: str | None
+    work: list[tuple[Cell, Path, Path]],
+    jobs: int,
+    threads: int,
+    scheduler: str | None,
+    checkpoints: Path,
 ) -> Iterator[tuple[int, CellOutcome]]:
     if scheduler and work:
         from mexmi_lab.evaluation.cluster import run_on_cluster
 
         return run_on_cluster(scheduler, work)
-    jobs, threads = shares
-    tasks = [partial(cell.run, prepared, folder) for cell, prepared, folder in work]
+    tasks = [partial(cell.run, prepared, folder, checkpoints) for cell, prepared, folder in work]
     return run_all(tasks, min(jobs, len(tasks)), threads, "Running the cells")
+
+
+def _logged(failure: MexmiError, cell: Path) -> MexmiError:
+    with open_to_append(cell / CELL_LOG) as log:
+        log.write("\n".join([*getattr(failure, "__notes__", ()), f"{failure}\n"]).encode())
+    notify(f"A cell failed; see {cell / CELL_LOG}.")
+    return failure
 
 
 def _conditions(
@@ -131,7 +154,8 @@ def _conditions(
         for name, defence in scenario.all_defences().items():
             own = [(e.cell, file) for e, file in cells if (e.victim, e.defence) == (victim, name)]
             found = [_result(cell, file) for cell, file in own if file.exists()]
-            parts = [victim] * bool(scenario.victims) + [name] * bool(scenario.defences)
+            named = [(victim, scenario.victims), (name, scenario.defences)]
+            parts = [part for part, alternatives in named if alternatives]
             conditions.append(
                 Condition(
                     name=" / ".join(parts) or name,

@@ -1,10 +1,10 @@
 """Make a bundle of someone else's model. Nothing about it is guessed."""
 
-import shutil
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from mexmi_lab.importing.batch_dependence import has_independent_rows
 from mexmi_lab.importing.from_onnx import from_onnx
 from mexmi_lab.importing.options import ImportOptions
 from mexmi_lab.preparation import preflight
@@ -13,7 +13,9 @@ from shared.datasets import Rows, as_source, read_rows, to_dataset
 from shared.datasets.labels import read_labels
 from shared.errors import InputError
 from shared.learning.hardware import describe
-from shared.models.bundle import Bundle, BundleRecord
+from shared.modalities import Inputs
+from shared.models.bundle import Bundle, BundleRecord, copy_bundle
+from shared.models.runtimes import ImportedOnnx
 from shared.randomness import stream
 
 _PICKLES = {".pkl", ".pickle", ".joblib", ".pt", ".pth", ".ckpt", ".bin", ".sav", ".h5", ".keras"}
@@ -28,6 +30,13 @@ class ImportResult:
     record: BundleRecord
     accuracy: float | None
     """On the preflight's rows. None if no data was given."""
+
+    @property
+    def rows_run_alone(self) -> bool:
+        """Whether batches are given up, because they could change a row's scores."""
+        runtime = self.record.runtime
+        assert isinstance(runtime, ImportedOnnx)
+        return runtime.batch != 1 and not runtime.independent_rows
 
 
 def import_model(
@@ -52,20 +61,24 @@ def import_model(
             from mexmi_lab.importing.from_hub import from_hub
 
             record = from_hub(str(model), folder, options)
-        accuracy = _check(Bundle(folder, describe().threads), rows, options)
-        # The record comes last, as it marks the bundle whole.
-        out.mkdir(parents=True, exist_ok=True)
-        for file in sorted(folder.iterdir(), key=lambda file: file.name == record.filename):
-            shutil.copyfile(file, out / file.name)
+        bundle = Bundle(folder, describe().threads)
+        accuracy, sample = _check(bundle, rows, options)
+        if has_independent_rows(bundle, sample):
+            record = record.replace(runtime=record.runtime.replace(independent_rows=True))
+            record.write(folder)
+        copy_bundle(folder, out)
     return ImportResult(record, accuracy)
 
 
-def _check(model: Bundle, rows: Rows | None, options: ImportOptions) -> float | None:
+def _check(
+    model: Bundle, rows: Rows | None, options: ImportOptions
+) -> tuple[float | None, Inputs | None]:
+    """Run the preflight. Return the accuracy and the inputs that it was measured on."""
     rng, task = stream(0, "preflight"), model.task
     if rows is None or not options.preflight:
         preflight.probe(model, task.inputs.noise(3, rng))
-        return None
+        return None, None
     _, labels = read_labels([rows], options.reading, task.classes)
     sample = rows.take(preflight.in_checking_order(labels)[: preflight.ROWS])
     dataset = to_dataset([sample], options.reading, task.inputs, task.classes)
-    return preflight.check_model(model, dataset.inputs, dataset.labels)
+    return preflight.check_model(model, dataset.inputs, dataset.labels), dataset.inputs

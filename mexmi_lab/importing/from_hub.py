@@ -10,7 +10,7 @@ from shared.config import parse
 from shared.errors import InputError
 from shared.files import file_digest
 from shared.learning import pretrained
-from shared.learning.checkpoints import export_onnx
+from shared.learning.onnx_export import export_onnx
 from shared.modalities import ImageSpec, TextSpec
 from shared.modalities.task import Task
 from shared.models.bundle import BundleRecord
@@ -36,14 +36,7 @@ def from_hub(name: str, folder: Path, stated: ImportOptions) -> BundleRecord:
     (height, width, channels), classes = model.shape, stated.classes_or(_distinct(model.classes))
     example = torch.zeros(2, channels, height, width)
     export_onnx(model.network, {"pixels": example}, {0: "rows"}, folder / ImportedOnnx.file)
-    pixels = PixelFeed(
-        name="pixels",
-        dtype="float32",
-        layout="channels-first",
-        scale=model.scale,
-        mean=model.mean,
-        std=model.std,
-    )
+    pixels = PixelFeed(name="pixels", **dict(model.pixels))
     sides = {"height": height, "width": width, "channels": channels}
     crop = model.crop and min(model.crop, 1)  # A few models pad instead.
     spec = parse(ImageSpec, sides | {"mirror": stated.mirror, "crop": crop}, "The model's input")

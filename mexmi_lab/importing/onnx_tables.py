@@ -5,11 +5,11 @@ from typing import Any
 
 from mexmi_lab.importing.options import ImportOptions
 from shared.datasets import Rows, cells, tables
-from shared.datasets.base import fold
 from shared.errors import InputError
 from shared.modalities import InputSpec
-from shared.modalities.table import CategoryColumn
+from shared.modalities.columns import CategoryColumn
 from shared.protocols.tensor_spec import TensorSpec
+from shared.spelling import fold
 
 
 def match_table(
@@ -24,7 +24,7 @@ def match_table(
     if inputs[1:]:
         return _by_name(graph, inputs, stated, rows)
     (matrix,), spec = inputs, tables.spec_of([rows], stated.reading)
-    for column in (c for c in spec.columns if isinstance(c, CategoryColumn)):
+    if column := next((c for c in spec.columns if isinstance(c, CategoryColumn)), None):
         raise InputError(
             f"The model reads only numbers, but column '{column.name}' holds text; "
             "export its encoder with it, or pass --ignore."
@@ -41,9 +41,9 @@ def _by_name(
     graph: Any, inputs: list[TensorSpec], stated: ImportOptions, rows: Rows
 ) -> tuple[InputSpec, dict[str, Any]]:
     spelled = {_plain(name): name for name in rows.table.column_names}
-    for each in (each for each in inputs if _plain(each.name) not in spelled):
+    if absent := [each.name for each in inputs if _plain(each.name) not in spelled]:
         raise InputError(
-            f"The model has an input '{each.name}', but {rows.name} has no such column."
+            f"The model has an input '{absent[0]}', but {rows.name} has no such column."
         )
     used = {spelled[_plain(each.name)]: each for each in inputs}
     texts = tuple(name for name, each in used.items() if each.dtype == "object")

@@ -33,7 +33,11 @@ def init(
     wire: Mapping[str, object] | None = None,
     **reading: object,
 ) -> Path:
-    """`model` is a bundle. With neither it nor a `url`, the scenario trains a victim of its own."""
+    """Write a commented scenario, with splits sized from the data, and return its path.
+
+    `model` is a bundle. With neither it nor a `url`, the scenario trains a victim of its own.
+    `wire` holds fields of `IoSpec`, and `reading` those of a scenario's `[data]`.
+    """
     if (out := Path(out)).exists():
         raise InputError(f"{out} exists; use another --out.")
     if model and url:

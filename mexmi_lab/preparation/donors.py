@@ -1,5 +1,6 @@
 """A stand-in for the public model that a transferred shadow starts from."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from attacker_client.extraction.settings import AttackSettings
@@ -7,10 +8,12 @@ from mexmi_lab.preparation.folders import TRUTH
 from mexmi_lab.preparation.truth import TruthRecord
 from shared.datasets import read_rows, to_dataset
 from shared.files import content_key
-from shared.learning.checkpoints import save_weights
-from shared.learning.networks import default_network
+from shared.learning.learner import Examples
+from shared.learning.network_model import SUFFIX
 from shared.learning.recipes import FastRecipe
-from shared.learning.training import Examples, fit
+from shared.learning.supervised import NetworkLearner
+from shared.progress import track
+from shared.provenance import code_digest
 from shared.randomness import stream
 
 MAX_ROWS = 30_000
@@ -22,18 +25,18 @@ def donor_for(settings: AttackSettings, prepared: Path, data: Path | None) -> Pa
     if not settings.scorer.needs_donor:
         return None
     record = TruthRecord.read(prepared / TRUTH)
-    architecture = settings.network or default_network(record.task.inputs)
-    path = prepared / "donors" / f"{content_key(architecture)}.safetensors"
+    learner = settings.supervised_learner(record.task.inputs)
+    assert isinstance(learner, NetworkLearner)
+    learner = replace(learner, recipe=RECIPE)
+    path = prepared / "donors" / f"{content_key(repr(learner), code_digest())}{SUFFIX}"
     if not path.exists():
         reading = record.setup.data
         parts = read_rows(str(reading.foreign), data, reading)
         foreign = to_dataset(parts, reading, record.task.inputs)
         rng = stream(record.setup.seed, "donor")
         rows = rng.permutation(len(foreign.labels))[:MAX_ROWS]
-        examples = Examples.labelled(
-            foreign.inputs[rows], foreign.labels[rows], len(foreign.task.classes)
-        )
-        network = architecture.build(foreign.task, rng)
-        fit(network, examples, foreign.task.inputs, RECIPE, rng, "Training the donor")
-        save_weights(path, architecture, network)
+        examples = Examples.labelled(foreign.task, foreign.inputs[rows], foreign.labels[rows])
+        with track("Training the donor", 1) as advance:
+            learner.fit(examples, rng).save_checkpoint(path)
+            advance(1)
     return path

@@ -1,6 +1,5 @@
 """Turn a setup into three folders, one for each party."""
 
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +14,14 @@ from shared.datasets.pool import Pool, PoolRecord
 from shared.errors import InputError
 from shared.files import content_key, sole_use, write_bytes
 from shared.learning import hardware
+from shared.learning.learner import Examples
 from shared.learning.training_job import TrainingJob
 from shared.modalities import Inputs
 from shared.modalities.task import Task
-from shared.models.bundle import Bundle, BundleRecord, model_files
+from shared.models.bundle import Bundle, BundleRecord, copy_bundle
+from shared.progress import notify, track
 from shared.protocols.answers import Indices
+from shared.provenance import lab_digest
 from shared.randomness import stream
 from victim_service.detectors.calibration import calibrate
 
@@ -31,9 +33,9 @@ _ACCURACY_ROWS = 10_000
 
 
 def prepare_cached(setup: Setup, out: Path, data: Path | None = None) -> Path:
-    """Prepare under `out`, in a folder named by the setup and its data, and return that."""
+    """Return a folder under `out` that is named by the setup, its data and the code."""
     digest = loading.data_digest(setup, data)
-    folder = out / "cache/prepared" / content_key(setup, digest)
+    folder = out / "cache/prepared" / content_key(setup, digest, lab_digest(), _weights(setup))
     prepare(setup, folder, data, out / MODELS, digest)
     return folder
 
@@ -50,11 +52,13 @@ def prepare(
     with sole_use(folder):
         digest = digest or loading.data_digest(setup, data)
         if _is_prepared(setup, digest, folder):
-            return TruthRecord.read(folder / TRUTH)
+            # Ledgers and attacks may rest on this victim, so it is kept whatever code made it.
+            if (earlier := TruthRecord.read(folder / TRUTH)).code != lab_digest():
+                notify(f"Other code prepared {folder}; to train anew, use another --out.")
+            return earlier
         given = BundleRecord.read(victim.bundle).task if victim.bundle else None
-        dataset = loading.load(
-            setup.data, data, given or (endpoint.published_task(victim.url) if victim.url else None)
-        )
+        service = endpoint.model_card(victim.url) if victim.url else None
+        dataset = loading.load(setup.data, data, given, service)
         task = dataset.task.replace(wire=victim.wire)
         if setup.data.mirror:
             task = task.replace(inputs=task.inputs.replace(mirror=True))
@@ -101,6 +105,7 @@ def prepare(
             train_accuracy=train_accuracy,
             test_accuracy=float((says == test_labels).mean()),
             hardware=hardware.describe(),
+            code=lab_digest(),
         )
         spare = labelled(np.concatenate([parts.non_members, parts.calibration]))
         splits = (*labelled(parts.victim), *labelled(parts.honest), *spare)
@@ -109,15 +114,19 @@ def prepare(
         return record
 
 
+def _weights(setup: Setup) -> str | None:
+    return setup.victim.network.weights_digest() if setup.victim.network else None
+
+
 def _is_prepared(setup: Setup, digest: str, folder: Path) -> bool:
     """Refuse a folder that holds anything which preparing would overwrite."""
     has_victim, has_pool = BundleRecord.exists(folder / VICTIM), PoolRecord.exists(folder / POOL)
     if TruthRecord.exists(folder / TRUTH):
         earlier = TruthRecord.read(folder / TRUTH)
         changes = differences(earlier.setup.model_dump(), setup.model_dump())
-        if changes := changes or ["the data or model has changed"] * (
-            earlier.data_digest != digest
-        ):
+        if not changes and digest != earlier.data_digest:
+            changes = ["the data or model has changed"]
+        if changes:
             raise InputError(
                 f"{folder} was prepared differently ({'; '.join(changes)}); use another --out."
             )
@@ -140,15 +149,14 @@ def _place_victim(
                 Bundle(source, threads), dataset.inputs[rows], dataset.labels[rows]
             )
     else:
-        taught = dataset.inputs[parts.victim], dataset.labels[parts.victim]
-        job = TrainingJob(
-            task, victim.learner(task.inputs), victim.recipe, *taught, setup.seed, "victim"
+        examples = Examples.labelled(
+            task, dataset.inputs[parts.victim], dataset.labels[parts.victim]
         )
-        source = job.bundle_in(models)
-    folder.mkdir(exist_ok=True)
-    for file in model_files(source):
-        shutil.copyfile(file, folder / file.name)
-    BundleRecord.read(source).replace(task=task).write(folder)
+        job = TrainingJob(victim.learner(task.inputs), examples, setup.seed, ("victim",))
+        with track("Training the victim", 1) as advance:
+            source = job.bundle_in(models)
+            advance(1)
+    copy_bundle(source, folder, task)
     model = Bundle(folder, threads)
     if len(parts.calibration):
         calibrate(model, dataset.inputs[parts.calibration], setup.seed)

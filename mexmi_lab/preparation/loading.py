@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from attacker_client.client.v2_metadata import ModelCard
 from mexmi_lab.scenario.setup import OWN_TRAIN_SPLIT, Data, Setup
-from shared.datasets import Dataset, load_foreign, read_rows, source_digest, to_dataset
-from shared.datasets.base import fold
+from shared.datasets import Dataset, load_foreign, read_rows, source_digest, tables, to_dataset
 from shared.datasets.cells import label_text
 from shared.errors import InputError
 from shared.files import content_key
@@ -15,6 +15,7 @@ from shared.modalities import Inputs
 from shared.modalities.task import Task
 from shared.models.bundle import BundleRecord
 from shared.randomness import stream
+from shared.spelling import fold
 
 
 def data_digest(setup: Setup, folder: Path | None) -> str:
@@ -25,15 +26,21 @@ def data_digest(setup: Setup, folder: Path | None) -> str:
     return content_key(*digests, BundleRecord.read(bundle) if bundle else None)
 
 
-def load(data: Data, folder: Path | None, task: Task | None) -> Dataset:
-    if task and task.inputs.kind != data.kind:
-        raise InputError(f"The model reads {task.inputs.kind} inputs; set data.kind to that.")
+def load(
+    data: Data, folder: Path | None, task: Task | None, service: ModelCard | None = None
+) -> Dataset:
+    """Read the rows to fit a model's `task`, or what its `service` states, where there is one."""
+    task = task or (service.task if service else None)
+    spec, classes = (task.inputs, task.classes) if task else (None, data.classes)
+    kind = spec.kind if spec else "table" if service and service.columns else data.kind
+    if kind != data.kind:
+        raise InputError(f"The model reads {kind} inputs; set data.kind to that.")
     parts = read_rows(data.source, folder, data)
     column = data.trained_on if isinstance(data.trained_on, dict) else {}
     reading = data.replace(ignore=(*data.ignore, *column))
-    dataset = to_dataset(
-        parts, reading, task.inputs if task else None, task.classes if task else data.classes
-    )
+    if spec is None and service and service.columns:
+        spec, classes = tables.spec_with(service.columns, parts, reading), service.classes
+    dataset = to_dataset(parts, reading, spec, classes)
     if column:
         marked = np.ones(len(dataset.labels), bool)
         for name, value in column.items():

@@ -44,6 +44,8 @@ class TruthRecord(Record):
     train_accuracy: float | None
     test_accuracy: float
     hardware: Hardware
+    code: str | None = None
+    """The digest of the code and libraries that prepared it."""
 
     def shareable(self) -> Self:
         """For results: without the URL's query, and without values that come from the records."""

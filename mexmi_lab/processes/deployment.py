@@ -1,9 +1,11 @@
 """A victim behind a defence, with its own ledger, served by a process of its own on loopback."""
 
+import atexit
+import json
 import secrets
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +18,7 @@ from victim_service.ledger.database import Database
 from victim_service.process.server import preflight
 from victim_service.settings import ServiceSettings
 
-_SHUTDOWN_SECONDS = 30
+_idle_launchers: list[subprocess.Popen[str]] = []
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,10 @@ class LocalDeployment:
     def open(cls, victim: Path, defence: Defence, folder: Path) -> Iterator["LocalDeployment"]:
         address = f"sqlite:///{(folder / 'ledger.db').resolve()}"
         settings = ServiceSettings(
-            victim=victim, database=address, policy=defence.policy, detection=defence.detection
+            victim=victim.resolve(),
+            database=address,
+            policy=defence.policy,
+            detection=defence.detection,
         )
         with Database.open(address) as database:
             yield cls(preflight(settings), defence, database, folder)
@@ -54,22 +59,41 @@ class LocalDeployment:
     @contextmanager
     def served(self) -> Iterator[str]:
         """Yield the URL that an attacker would be given."""
-        # -P keeps a `shared` folder in the working directory from shadowing our package.
-        command = [sys.executable, "-P", "-m", "victim_service.process.child"]
-        pipe, log_path = subprocess.PIPE, self.folder / "server.log"
-        with (
-            log_path.open("ab") as log,
-            subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=log, text=True) as server,
-        ):
-            assert server.stdout is not None
+        request = [str((self.folder / "server.log").resolve()), self.settings.model_dump_json()]
+        with _launcher() as exchange:
+            url = exchange(json.dumps(request))
             try:
-                print(self.settings.model_dump_json(), file=server.stdin, flush=True)
-                if not (url := server.stdout.readline().strip()):
-                    raise MexmiError(f"The victim's server did not start; see {log_path}.")
                 yield url if self.defence.protocol == "v2" else f"{url}/v1/infers/{MODEL_NAME}"
             finally:
-                try:
-                    server.terminate()
-                    server.wait(_SHUTDOWN_SECONDS)
-                finally:
-                    server.kill()
+                exchange("")
+
+
+@contextmanager
+def _launcher() -> Iterator[Callable[[str], str]]:
+    """Yield a way to talk to `victim_service.process.child`, which is kept for the next server."""
+    # -P keeps a `shared` folder in the working directory from shadowing our package.
+    command, pipe = [sys.executable, "-P", "-m", "victim_service.process.child"], subprocess.PIPE
+    if _idle_launchers:
+        launcher = _idle_launchers.pop()
+    else:
+        launcher = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True)
+
+    def exchange(line: str) -> str:
+        assert launcher.stdout is not None
+        print(line, file=launcher.stdin, flush=True)
+        if not (reply := launcher.stdout.readline()):
+            raise MexmiError("The process that starts the victim's servers has ended.")
+        return reply.strip()
+
+    try:
+        yield exchange
+    except BaseException:
+        launcher.communicate()
+        raise
+    _idle_launchers.append(launcher)
+
+
+@atexit.register
+def _end_launchers() -> None:
+    while _idle_launchers:
+        _idle_launchers.pop().communicate()

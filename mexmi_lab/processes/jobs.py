@@ -2,15 +2,17 @@
 
 import multiprocessing
 import os
-import signal
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor, as_completed
+import traceback
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import Future, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
-from typing import TypeVar
+from multiprocessing import forkserver
+from typing import Any, TypeVar, cast
 
 import torch
+from pebble import ProcessExpired, ProcessPool
 from threadpoolctl import threadpool_limits
 
 from shared.errors import MexmiError
@@ -22,10 +24,16 @@ MAX_DEFAULT_JOBS = 8
 
 Result = TypeVar("Result")
 
+_CONTEXT = multiprocessing.get_context("forkserver")
+_SLOW_IMPORTS = ["torchvision", "scipy.stats", "sklearn.ensemble", "sqlalchemy", "alembic.command"]
+
 
 @dataclass(frozen=True)
 class CpuBudget:
-    """How the processor is divided. Torch's threads spin, so more of them than cores is ruinous."""
+    """How the processor is divided among tasks.
+
+    Torch's threads busy-wait, so they must not outnumber the cores.
+    """
 
     jobs: int | None = None
 
@@ -38,16 +46,17 @@ class CpuBudget:
 
 
 def attempt(task: Callable[[], Result], threads: int) -> Result | MexmiError:
-    """A task's failure is a result, so that it costs no other task."""
+    """A task's failure is a result, so that it costs no other task. Its note is the traceback."""
     before = torch.get_num_threads()
     try:
         with threadpool_limits(threads):
             torch.set_num_threads(threads)
             return task()
-    except MexmiError as error:
-        return error
     except Exception as error:
-        return MexmiError(f"{type(error).__name__}: {error}")
+        is_ours = isinstance(error, MexmiError)
+        failure = error if is_ours else MexmiError(f"{type(error).__name__}: {error}")
+        failure.add_note(traceback.format_exc())
+        return cast(MexmiError, failure)
     finally:
         torch.set_num_threads(before)
 
@@ -56,23 +65,16 @@ def run_all(
     tasks: Sequence[Callable[[], Result]], jobs: int, threads: int, description: str
 ) -> Iterator[tuple[int, Result | MexmiError]]:
     """Yield each task's position and outcome as it finishes."""
-    if jobs == 1 or not tasks:
-        yield from ((index, attempt(task, threads)) for index, task in enumerate(tasks))
+    if not tasks:
         return
-    waiting, deaths = dict(enumerate(tasks)), 0
     with track(description, len(tasks)) as advance:
-        while waiting:
-            # One worker's death breaks a whole pool. After a second, each task gets its own.
-            chosen = waiting if deaths < 2 else dict([next(iter(waiting.items()))])
-            try:
-                for index, outcome in _in_pool(dict(chosen), jobs, threads):
-                    del waiting[index]
-                    advance(1)
-                    yield index, outcome
-            except BrokenProcessPool:
-                if (deaths := deaths + 1) > 2:
-                    del waiting[index := next(iter(chosen))]
-                    yield index, MexmiError("Its process was killed, perhaps for memory.")
+        if jobs == 1:
+            outcomes = ((index, attempt(task, threads)) for index, task in enumerate(tasks))
+        else:
+            outcomes = _in_processes(dict(enumerate(tasks)), jobs, threads)
+        for finished in outcomes:
+            advance(1)
+            yield finished
 
 
 def run_or_raise(
@@ -86,23 +88,46 @@ def run_or_raise(
     return [results[index] for index in range(len(tasks))]
 
 
-def _in_pool(
+def warm_up() -> None:
+    """Have the workers' libraries loaded in the background, once for all of them."""
+    _CONTEXT.set_forkserver_preload(_SLOW_IMPORTS)
+    forkserver.ensure_running()
+
+
+def _in_processes(
     tasks: dict[int, Callable[[], Result]], jobs: int, threads: int
-) -> Iterator[tuple[int, Result | MexmiError]]:
-    others = multiprocessing.active_children()
-    with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), _begin_worker) as pool:
-        try:
-            futures = {pool.submit(attempt, task, threads): index for index, task in tasks.items()}
-            for finished in as_completed(futures):
-                yield futures[finished], finished.result()
-        except BaseException:
-            for worker in set(multiprocessing.active_children()).difference(others):
-                worker.terminate()  # Tasks resume from their journals.
-            raise
+) -> Generator[tuple[int, Result | MexmiError]]:
+    warm_up()
+    killed = {}
+    pool = ProcessPool(jobs, 0, _begin_worker, [dict(os.environ)], _CONTEXT)
+    try:
+        futures: dict[Future[Any], int] = {
+            pool.schedule(attempt, [task, threads]): index for index, task in tasks.items()
+        }
+        for finished in as_completed(futures):
+            index = futures[finished]
+            if not isinstance(finished.exception(), ProcessExpired):
+                yield index, finished.result()
+            elif jobs > 1:
+                killed[index] = tasks[index]
+            else:
+                yield index, MexmiError("Its process was killed, perhaps for memory.")
+    except BrokenProcessPool:
+        raise MexmiError(
+            'The worker processes did not start. A script needs `if __name__ == "__main__":`, '
+            "or jobs=1."
+        ) from None
+    finally:
+        pool.stop()  # Interrupted tasks resume from their journals.
+        pool.join()
+    if killed:  # Alone, each has all the memory.
+        yield from _in_processes(killed, 1, threads)
 
 
-def _begin_worker() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers Ctrl-C for all.
+def _begin_worker(environment: dict[str, str]) -> None:
+    # A forked worker has the environment of the first run, and a key may have changed since.
+    os.environ.clear()
+    os.environ.update(environment)
     threading.Thread(target=_end_with_parent, daemon=True).start()
 
 

@@ -16,7 +16,7 @@ AUDIT_FILE = "audit.html"
 
 def write_report(results: Results, folder: Path) -> None:
     results.write(folder)
-    write_bytes(folder / CSV_FILE, summary.as_csv(results).encode())
+    write_bytes(folder / CSV_FILE, summary.as_csv(results).encode(), public=True)
     write_page("report", folder / REPORT_FILE, title=results.scenario, results=results)
 
 
@@ -40,4 +40,4 @@ def write_page(template: str, path: Path, **content: object) -> None:
     page = environment.get_template(f"{template}.html.j2").render(
         helpers | content, standalone=template == "audit"
     )
-    write_bytes(path, page.encode())
+    write_bytes(path, page.encode(), public=True)

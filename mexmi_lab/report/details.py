@@ -1,4 +1,4 @@
-"""One arena's attacks, as table rows."""
+"""One condition's attacks, as table rows."""
 
 from collections.abc import Sequence
 from statistics import fmean, stdev

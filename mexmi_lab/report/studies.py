@@ -52,7 +52,7 @@ def findings(results: StudyResults) -> list[str]:
 def table(settings: list[Setting]) -> Table:
     headings = [
         "Data",
-        "CpuBudget",
+        "Share",
         "Victim's accuracy",
         'Always "member"',
         "Threshold: accuracy",

@@ -4,7 +4,7 @@ import csv
 import io
 from statistics import fmean
 
-from attacker_client.extraction.records import ENDINGS
+from attacker_client.client.oracle import ENDINGS
 from mexmi_lab.report import audits
 from mexmi_lab.report.figures import DETECTOR_NAMES, Table, count, inline, percent, ranged
 from mexmi_lab.scoring.decisions import contenders
@@ -190,7 +190,7 @@ def _price(first: Decision, row: Decision) -> str:
     costs = [
         row.accuracy_change.high < 0 and f"lose {-row.accuracy_change.value:.1%} of right answers",
         row.distortion.low > first.distortion.high
-        and f"get scores that are off by {row.distortion.value:.2f} (at most 2)",
+        and f"get answers with {row.distortion.value / 2:.0%} of the probability moved or left out",
         row.false_alarms.value > 0 and f"are flagged in {row.false_alarms.value:.0%} of cases",
     ]
     paid = " and ".join(cost for cost in costs if cost)

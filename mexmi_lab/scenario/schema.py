@@ -12,9 +12,9 @@ from pydantic import Field, NonNegativeInt, PositiveInt, StringConstraints
 from attacker_client.client.connection import without_query
 from attacker_client.extraction.settings import AttackSettings
 from mexmi_lab.scenario.audit_settings import AuditSettings
+from mexmi_lab.scenario.gate import Gate
 from mexmi_lab.scenario.setup import OWN_TRAIN_SPLIT, Data, PoolMix, Setup, Splits
-from mexmi_lab.scoring.gate import Gate
-from mexmi_lab.study.record import Study
+from mexmi_lab.scenario.study import Study
 from shared.config import StrictModel, parse
 from shared.datasets import BUNDLED, is_named
 from shared.errors import InputError
@@ -128,8 +128,10 @@ class Scenario(StrictModel):
     def runs(self, only: Sequence[str] = ()) -> list[Attacker]:
         """Each attacker with each of its budgets and seeds, seed by seed."""
         known = self.attackers or _DEFAULT_ATTACKERS
-        for name in (name for name in only if name not in known):
-            raise InputError(f"There is no attacker '{name}'; choose from {', '.join(known)}.")
+        if unknown := [name for name in only if name not in known]:
+            raise InputError(
+                f"There is no attacker '{unknown[0]}'; choose from {', '.join(known)}."
+            )
         runs = [
             run for name in dict.fromkeys(only or known) for run in self._runs_of(name, known[name])
         ]

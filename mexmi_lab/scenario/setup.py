@@ -8,9 +8,9 @@ from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from shared.config import StrictModel, is_unset
 from shared.datasets import BUNDLED, ReadOptions
-from shared.learning.networks import default_network
+from shared.learning.learner import Learner
 from shared.learning.recipes import FastRecipe, Recipe
-from shared.learning.training_job import Learner
+from shared.learning.supervised import ModelKind, learner_for
 from shared.modalities import Modality
 from shared.protocols.io_spec import IoSpec
 
@@ -58,7 +58,7 @@ class PoolMix(StrictModel):
 
 
 class Victim(StrictModel):
-    network: Learner | None = None
+    network: ModelKind | None = None
     """With a bundle or a URL, this and the recipe are those of an audit's reference models."""
     recipe: Recipe = FastRecipe()
     rows: int | None = Field(None, ge=2)
@@ -73,7 +73,7 @@ class Victim(StrictModel):
         return bool(self.bundle or self.url)
 
     def learner(self, inputs: Modality) -> Learner:
-        return self.network or default_network(inputs)
+        return learner_for(self.network, self.recipe, inputs)
 
 
 class Setup(StrictModel):

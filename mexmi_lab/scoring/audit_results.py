@@ -8,6 +8,7 @@ from mexmi_lab.scoring.intervals import Interval
 from mexmi_lab.scoring.membership_metrics import RocMetrics
 from shared.config import StrictModel
 from shared.files import Record
+from shared.provenance import Provenance
 
 
 class ClassLeak(StrictModel):
@@ -51,8 +52,10 @@ class Target(StrictModel):
 class Audit(Record):
     filename: ClassVar[str] = "audit.json"
     describes: ClassVar[str] = "an audit's folder"
+    public: ClassVar[bool] = True
 
     version: str
+    provenance: Provenance | None = None
     prepared: TruthRecord
     settings: AuditSettings
     population: int

@@ -1,14 +1,15 @@
 """Scores finished attacks against the truth. It sends no query and needs no running server."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from torch import nn
 
 from attacker_client.audit.ml_leaks import MlLeaksRecord
 from attacker_client.client.journal import Journal
 from attacker_client.extraction import records
-from attacker_client.extraction.loop import PrivilegedInputs, copy_after
+from attacker_client.extraction.loop import PrivilegedInputs
+from attacker_client.extraction.running import copy_after
 from attacker_client.extraction.settings import AttackSettings
 from attacker_client.scorers import MembershipVerdicts
 from mexmi_lab.preparation.folders import POOL, TRUTH, VICTIM
@@ -21,10 +22,13 @@ from mexmi_lab.scoring.results import DirectResult, FirstAlarm, Membership, Mix,
 from shared.datasets.pool import Pool
 from shared.errors import InputError
 from shared.files import read_array
-from shared.learning.checkpoints import load_bundled, load_weights
+from shared.learning.checkpoints import load_checkpoint
 from shared.learning.gradients import step_away
+from shared.learning.learner import Model
+from shared.learning.network_model import NetworkModel
 from shared.learning.networks.pretrained import Pretrained
-from shared.learning.training import predict
+from shared.learning.training import chunks_of
+from shared.modalities import Inputs
 from shared.models.bundle import Bundle
 from shared.progress import track
 from shared.protocols.answers import Indices
@@ -58,6 +62,7 @@ class Referee:
         folder: Path,
         mix: PoolMix | None = None,
         privileged: PrivilegedInputs | None = None,
+        checkpoints: Path | None = None,
     ) -> RunResult:
         run, outcome = records.RunRecord.read(folder), records.AttackOutcome.read(folder)
         pool, origins = self.truth.share_of(self.pool, mix or self.truth.record.setup.pool)
@@ -67,7 +72,7 @@ class Referee:
         if journal.answered != outcome.queries:
             raise InputError(f"The attack in {folder} was interrupted; run it again to finish it.")
         log, weighting = self._review(run.run_id, folder), outcome.weighting
-        copy = load_bundled(folder / records.COPY_FOLDER, self._task)
+        copy = load_checkpoint(folder / records.COPY_FOLDER, self._task)
         fidelity, accuracy = self._agreement(copy)
         first_alarm = None
         if log and log.first_alarm:
@@ -76,7 +81,9 @@ class Referee:
             if queries < outcome.queries:
                 with track("  as it was at the first alarm", 1) as advance:
                     stolen, _ = self._agreement(
-                        copy_after(queries, pool, folder, privileged or PrivilegedInputs())
+                        copy_after(
+                            queries, pool, folder, privileged or PrivilegedInputs(), checkpoints
+                        )
                     )
                     advance(1)
             first_alarm = FirstAlarm(detector=detector, queries=queries, fidelity=stolen)
@@ -89,6 +96,7 @@ class Referee:
             assumptions=self._assumptions(run.settings, origins),
             pool=_mix(origins),
             hardware=outcome.hardware,
+            code=outcome.code,
             ending=outcome.ending,
             journal_queries=journal.answered,
             logged_queries=log and log.queries,
@@ -100,7 +108,7 @@ class Referee:
             fidelity=fidelity,
             accuracy=accuracy,
             transfer=self._transfer(copy),
-            noise_transfer=self._transfer(None),
+            noise_transfer=self._noise_transfer(),
             membership=_membership(records.read_members(folder, pool), origins),
             evidence=log.evidence if log else [],
             first_alarm=first_alarm,
@@ -134,29 +142,42 @@ class Referee:
         }
         return [note for note, applies in notes.items() if applies]
 
-    def _transfer(self, copy: nn.Module | None) -> float | None:
-        """The victim's error on test inputs perturbed with the copy's help, or else at random."""
+    def _transfer(self, copy: Model) -> float | None:
+        """The victim's error on test inputs that are perturbed along the copy's gradients."""
         spec = self._task.inputs
+        if not (spec.continuous and self.victim and isinstance(copy, NetworkModel)):
+            return None
+        return self._error_after(
+            lambda inputs, labels: step_away(copy.network, spec, inputs, labels, FGSM_SIZE)
+        )
+
+    def _noise_transfer(self) -> float | None:
+        spec, rng = self._task.inputs, stream(0, "transfer")
         if not (spec.continuous and self.victim):
             return None
-        inputs, labels = self.truth.test_inputs[:FGSM_ROWS], self.truth.test_labels[:FGSM_ROWS]
-        if copy is None:
-            signs = stream(0, "transfer").choice([-1, 1], inputs.shape)
-            perturbed = spec.nudge(inputs, FGSM_SIZE * signs)
-        else:
-            perturbed = step_away(copy, spec, inputs, labels, FGSM_SIZE)
-        return float((self.victim.probabilities(perturbed).argmax(axis=1) != labels).mean())
+        return self._error_after(
+            lambda inputs, _: spec.nudge(inputs, FGSM_SIZE * rng.choice([-1, 1], inputs.shape))
+        )
 
-    def _agreement(self, copy: nn.Module) -> tuple[Interval, Interval]:
+    def _error_after(self, perturb: Callable[[Inputs, Indices], Inputs]) -> float:
+        assert self.victim is not None
+        inputs, labels = self.truth.test_inputs[:FGSM_ROWS], self.truth.test_labels[:FGSM_ROWS]
+        found = [
+            self.victim.probabilities(perturb(inputs[rows], labels[rows]))
+            for rows in chunks_of(inputs)
+        ]
+        return float((np.concatenate(found).argmax(axis=1) != labels).mean())
+
+    def _agreement(self, copy: Model) -> tuple[Interval, Interval]:
         """Fidelity to the victim, and accuracy."""
-        says = predict(copy, self._task.inputs, self.truth.test_inputs).argmax(axis=1)
+        says = copy.probabilities(self.truth.test_inputs).argmax(axis=1)
         return (
             proportion(int((says == self.truth.test_says).sum()), len(says)),
             proportion(int((says == self.truth.test_labels).sum()), len(says)),
         )
 
     def _point(self, journal: Journal, point: records.Round, pool: Pool, origins: Indices) -> Point:
-        copy = load_weights(records.round_weights(journal.folder, point.queries), self._task)
+        copy = load_checkpoint(records.round_checkpoint(journal.folder, point.queries), self._task)
         fidelity, accuracy = self._agreement(copy)
         shortlist = records.round_shortlist(journal.folder, point.queries)
         return Point(

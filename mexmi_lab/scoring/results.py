@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar
 
-from attacker_client.extraction.records import Ending
+from attacker_client.client.oracle import Ending
 from mexmi_lab.preparation.truth import TruthRecord
 from mexmi_lab.scoring.audit_results import Audit
 from mexmi_lab.scoring.intervals import Interval
@@ -10,6 +10,7 @@ from mexmi_lab.scoring.membership_metrics import RocMetrics
 from shared.config import StrictModel
 from shared.files import Record
 from shared.learning.hardware import Hardware
+from shared.provenance import Provenance
 from victim_service.detectors import Evidence
 
 SKIPPED = "It was skipped."
@@ -82,6 +83,8 @@ class RunResult(StrictModel):
     """What it was given beyond the scenario's pool."""
     pool: Mix
     hardware: Hardware
+    code: str | None = None
+    """The digest of the code that trained its copies."""
     ending: Ending
     journal_queries: int
     logged_queries: int | None
@@ -186,8 +189,10 @@ class Check(StrictModel):
 class Results(Record):
     filename: ClassVar[str] = "results.json"
     describes: ClassVar[str] = "a folder of results"
+    public: ClassVar[bool] = True
 
     version: str
+    provenance: Provenance | None = None
     scenario: str
     settings: dict[str, Any]
     target_fidelity: float

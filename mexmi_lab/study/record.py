@@ -1,36 +1,11 @@
-"""A study's settings and its `results.json`."""
+"""A study's `results.json`."""
 
-from typing import Annotated, ClassVar, Literal, Self
+from typing import ClassVar
 
-from pydantic import BeforeValidator, Field, PositiveInt, model_validator
-
+from mexmi_lab.scenario.study import Study
 from mexmi_lab.scoring.intervals import Interval
-from shared.config import StrictModel, expand_kind
+from shared.config import StrictModel
 from shared.files import Record
-from shared.learning.classical import AnyClassical
-from victim_service.policy import AnswerPolicy
-
-
-class Study(StrictModel):
-    format: Literal[1] = 1
-    study: Literal["classical"]
-    name: str
-    sources: list[str] = Field(min_length=1)
-    models: list[
-        Annotated[AnyClassical, Field(discriminator="kind"), BeforeValidator(expand_kind)]
-    ] = Field(min_length=1)
-    shares: list[Annotated[float, Field(gt=0, le=1)]] = Field(min_length=1)
-    runs: PositiveInt = 10
-    max_svm_rows: PositiveInt = 5000
-    """Of the whole data set, before a share is taken."""
-    max_candidates: PositiveInt = 2000
-    api: AnswerPolicy = AnswerPolicy()
-
-    @model_validator(mode="after")
-    def _each_kind_once(self) -> Self:
-        if len({model.kind for model in self.models}) < len(self.models):
-            raise ValueError("results name a model by its kind, so each can be listed only once")
-        return self
 
 
 class AttackMetrics(StrictModel):
@@ -56,6 +31,7 @@ class Setting(StrictModel):
 class StudyResults(Record):
     filename: ClassVar[str] = "results.json"
     describes: ClassVar[str] = "a folder of results"
+    public: ClassVar[bool] = True
 
     version: str
     study: Study

@@ -16,16 +16,18 @@ from attacker_client.audit.ml_leaks import NOISE_QUERIES
 from attacker_client.audit.references import Reference
 from mexmi_lab.auditing import scoring
 from mexmi_lab.processes.jobs import CpuBudget, run_or_raise
+from mexmi_lab.scenario.study import Study
 from mexmi_lab.scoring.intervals import Interval, over_seeds
 from mexmi_lab.scoring.membership_metrics import RocMetrics, roc_metrics
-from mexmi_lab.study.record import AttackMetrics, Setting, Study, StudyResults
+from mexmi_lab.study.record import AttackMetrics, Setting, StudyResults
 from shared.datasets import Dataset, ReadOptions, hub, load_dataset
 from shared.errors import InputError, MexmiError
 from shared.files import content_key, sole_use, write_bytes
 from shared.learning.classical import Classical, Svm
+from shared.learning.learner import Examples
 from shared.models.runtimes import Predict
-from shared.models.runtimes.classical import predictor
 from shared.protocols.answers import Indices
+from shared.provenance import lab_digest, package_of
 from shared.randomness import stream
 
 TRAINING_SHARE = 0.75
@@ -73,7 +75,14 @@ class _Trial:
     def key(self) -> str:
         limits = self.study.model_dump_json(exclude={"name", "sources", "models", "shares"})
         rows = self.dataset.inputs, self.dataset.labels
-        return content_key(version("mexmi-lab"), limits, self.source, *rows, self.model, self.share)
+        return content_key(
+            lab_digest(*map(package_of, self.study.api.perturb)),
+            limits,
+            self.source,
+            *rows,
+            self.model,
+            self.share,
+        )
 
     def run(self, file: Path) -> None:
         # Equal records would be members and non-members at once.
@@ -111,7 +120,8 @@ class _Trial:
         inputs, labels = self.dataset.inputs[rows], self.dataset.labels[rows]
 
         def trained_on(chosen: np.typing.NDArray[np.bool_]) -> Predict:
-            return predictor(self.model.fit(task, inputs[chosen], labels[chosen], rng), task)
+            examples = Examples.labelled(task, inputs[chosen], labels[chosen])
+            return self.model.fit(examples, rng).probabilities
 
         is_member = rng.permutation(len(rows)) < TRAINING_SHARE * len(rows)
         victim, count = trained_on(is_member), min(len(rows), self.study.max_candidates)

@@ -57,9 +57,10 @@ def read_rows(source: str, folder: Path | None, options: ReadOptions) -> list[Ro
 
 def source_digest(source: str, folder: Path | None) -> str:
     """Changes when the source's files do."""
-    path = None if source in BUNDLED else _path_of(source, folder)
-    if path is None:
-        return source
+    if source in BUNDLED:
+        return source  # Fixed by the version of the library that ships it.
+    if (path := _path_of(source, folder)) is None:
+        return content_key(*(file_digest(file) for split in hub.download(source) for file in split))
     # An IDX file's labels lie beside it.
     files = formats.files_in(path.parent if "idx3" in path.name else path)
     files = (file for file in files if path.is_dir() or file == path or "idx1" in file.name)
@@ -136,6 +137,7 @@ def _inputs(rows: Rows, spec: InputSpec, options: ReadOptions) -> Inputs:
             return tables.read(rows, spec, options)
         case TextSpec():
             texts = rows.column(options.text, "set data.text.").to_pylist()
-            for row in (row for row, text in enumerate(texts, 1) if not isinstance(text, str)):
-                raise InputError(f"Row {row} of {rows.name} has no text in '{options.text}'.")
+            for row, text in enumerate(texts, 1):
+                if not isinstance(text, str):
+                    raise InputError(f"Row {row} of {rows.name} has no text in '{options.text}'.")
             return spec.from_records([{"text": text} for text in texts])

@@ -1,6 +1,5 @@
 """Data on its way from files to inputs."""
 
-import unicodedata
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
@@ -13,6 +12,7 @@ from shared.errors import InputError
 from shared.modalities import InputKind, Inputs
 from shared.modalities.task import Task
 from shared.protocols.answers import Indices
+from shared.spelling import fold
 
 
 class ReadOptions(StrictModel):
@@ -74,8 +74,3 @@ class Dataset:
     """File names, from which rows that belong together can be told."""
     trained_on: NDArray[np.bool_] | None = None
     """For a model that we did not train: the rows that its owner says it was trained on."""
-
-
-def fold(name: object) -> str:
-    """A name without the differences that typing and saving bring."""
-    return " ".join(unicodedata.normalize("NFKC", str(name)).replace("\0", "").split()).casefold()

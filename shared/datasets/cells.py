@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from shared.datasets.base import fold
 from shared.errors import InputError
+from shared.spelling import fold
 
 MISSING = {"", "?", "na", "n/a", "#n/a", "nan", "null"}
 _TRUTHS = {"false": 0, "true": 1}

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from shared.datasets.base import ReadOptions, fold
+from shared.datasets.base import ReadOptions
 from shared.errors import InputError
 from shared.files import read_text
+from shared.spelling import fold
 
 DELIMITERS = "\t;|,"
 """Commas come last, and so lose ties: they also occur in numbers and sentences."""

@@ -78,8 +78,10 @@ def _read_folder(folder: Path, options: ReadOptions) -> list[Rows]:
         return [read_parquet(str(folder), split) for split in by_split(tables)]
     if arrays := [file for file in files if "idx3" in file.name]:
         return [read_idx(split[0], options) for split in by_split(arrays)]
-    for file in (file for file in files if file.suffix.lower() in _UNREAD_IMAGES):
-        raise InputError(f"{file} is not a PNG, JPEG, WebP or BMP image; convert or remove it.")
+    if unread := [file for file in files if file.suffix.lower() in _UNREAD_IMAGES]:
+        raise InputError(
+            f"{unread[0]} is not a PNG, JPEG, WebP or BMP image; convert or remove it."
+        )
     nested = {f.relative_to(folder).parts[0] for f in files if f.relative_to(folder).parts[2:]}
     train, test = (
         [folder / found for name in names for found in sorted(nested) if found.lower() == name][:1]

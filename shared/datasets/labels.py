@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import orjson
 
-from shared.datasets.base import ReadOptions, Rows, fold
+from shared.datasets.base import ReadOptions, Rows
 from shared.datasets.cells import MISSING, label_text
 from shared.errors import InputError
 from shared.protocols.answers import Indices
+from shared.spelling import fold
 
 
 def read_labels(
@@ -22,12 +23,12 @@ def read_labels(
         t for part, names in zip(parts, listed, strict=True) for t in _texts(part, options, names)
     ]
     counts = Counter(texts)
-    if classes is None and not listed[0]:
-        for text in (text for text in counts if fold(text) in MISSING):
-            raise InputError(
-                f"{parts[0].name} has the label '{text}'; remove those rows, "
-                "or list it in data.classes."
-            )
+    missing = [text for text in counts if fold(text) in MISSING]
+    if missing and classes is None and not listed[0]:
+        raise InputError(
+            f"{parts[0].name} has the label '{missing[0]}'; remove those rows, "
+            "or list it in data.classes."
+        )
     if classes is None:
         # The commonest spelling stands for all that differ only in case or a final full stop.
         # Folders are another matter: those of letters, say, can differ in case alone.

@@ -1,17 +1,18 @@
 """From rows to tables."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from shared.config import parse
 from shared.datasets import cells
-from shared.datasets.base import ReadOptions, Rows, fold
+from shared.datasets.base import ReadOptions, Rows
 from shared.errors import InputError
 from shared.modalities import Inputs, TableSpec
-from shared.modalities.table import CategoryColumn, NumberColumn
+from shared.modalities.columns import CategoryColumn, NumberColumn
+from shared.spelling import fold
 
 
 def spec_of(parts: Sequence[Rows], options: ReadOptions) -> TableSpec:
@@ -20,12 +21,24 @@ def spec_of(parts: Sequence[Rows], options: ReadOptions) -> TableSpec:
         first.column(name, "correct data.ignore or data.categories.")
     skipped = {fold(name) for name in (options.label, "__index_level_0__", *options.ignore)}
     names = [name for name in first.table.column_names if fold(name) not in skipped]
-    found = {name: _cells(first, name) for name in names}
-    stated = set(map(fold, options.categories))
-    numeric = [n for n in names if fold(n) not in stated and cells.holds_numbers(found[n])]
+    return spec_with(dict.fromkeys(names), parts, options)
+
+
+def spec_with(
+    kinds: Mapping[str, str | None], parts: Sequence[Rows], options: ReadOptions
+) -> TableSpec:
+    """The spec of just these columns. A kind of None is worked out from the cells."""
+    first = parts[0]
+    found = {name: _cells(first, name) for name in kinds}
+    stated = {*map(fold, options.categories), *(fold(n) for n in kinds if kinds[n] == "category")}
+    numeric = [
+        name
+        for name, kind in kinds.items()
+        if kind == "number" or (fold(name) not in stated and cells.holds_numbers(found[name]))
+    ]
     values = _numbers({name: found[name] for name in numeric}, first, options)
     columns: list[NumberColumn | CategoryColumn] = []
-    for name in names:
+    for name in kinds:
         if name in values:
             columns.append(_number_column(name, values[name]))
             continue
@@ -72,6 +85,6 @@ def _numbers(found: dict[str, list[Any]], rows: Rows, options: ReadOptions) -> d
 def _number_column(name: str, numbers: list[Any]) -> NumberColumn:
     values = np.array(numbers, float)
     known = values[np.isfinite(values)] if np.isfinite(values).any() else np.zeros(1)
-    # The spec is public, so it holds no more than a rough idea of each column.
+    # The attacker's pool carries this spec, so it gives only a rough idea of each column.
     scale = float(f"{known.std():.0e}") or 1
     return NumberColumn(name=name, centre=round(known.mean() / scale) * scale, scale=scale)

@@ -1,11 +1,43 @@
-"""Whole-batch image augmentation on `[rows, height, width, channels]`, valued 0 to 255."""
+"""Random variants of whole batches of encoded inputs, each of which keeps its class.
+
+torchvision's transforms draw once for a whole batch, and these draw for each row.
+"""
+
+import math
+from typing import Literal
 
 import numpy as np
 import torch
 from torch.nn import functional
 
+from shared.modalities import ImageSpec, Modality, TextSpec
 
-def shift(
+Augmentation = Literal["none", "light", "standard", "rich"]
+
+_DROPPED_WORDS = {"light": 0.15, "standard": 0.15, "rich": 0.3}
+_BLANKED_CELLS = 0.1
+
+
+def augment(
+    encoded: torch.Tensor, spec: Modality, strength: Augmentation, rng: np.random.Generator
+) -> torch.Tensor:
+    if strength == "none":
+        return encoded
+    if isinstance(spec, ImageSpec):
+        shifted = _shift(encoded, spec.mirror, strength == "light", rng)
+        return _distort(shifted, rng) if strength == "rich" else shifted
+    if isinstance(spec, TextSpec):
+        return _blank_out(encoded, _DROPPED_WORDS[strength], 0, rng)
+    return _blank_out(encoded, _BLANKED_CELLS, math.nan, rng) if strength == "rich" else encoded
+
+
+def _blank_out(
+    encoded: torch.Tensor, share: float, blank: float, rng: np.random.Generator
+) -> torch.Tensor:
+    return encoded.masked_fill(encoded.new_tensor(rng.random(encoded.shape) < share).bool(), blank)
+
+
+def _shift(
     images: torch.Tensor, mirror: bool, light: bool, rng: np.random.Generator
 ) -> torch.Tensor:
     """Pad by an eighth of the size (4 pixels at 32), crop at random, and mirror half.
@@ -29,7 +61,7 @@ def shift(
     return crops
 
 
-def distort(images: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:
+def _distort(images: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:
     """AutoAugment-style changes: two of rotation, shear, brightness, contrast and colour."""
     count = len(images)
     applied = rng.random((5, count)).argsort(axis=0) < 2

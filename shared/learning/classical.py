@@ -1,8 +1,9 @@
 """scikit-learn's classical models, with its own defaults wherever nothing else is said."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
@@ -10,15 +11,39 @@ from pydantic import PositiveFloat, PositiveInt
 from shared.config import StrictModel
 from shared.errors import InputError
 from shared.files import replacing
+from shared.learning.learner import Examples, Learner, Model
+from shared.learning.targets import targets_from
 from shared.modalities import Inputs
 from shared.modalities.task import Task
 from shared.models.bundle import BundleRecord
 from shared.models.runtimes import ScikitLearn
-from shared.protocols.answers import Indices
+from shared.models.runtimes.classical import predictor
+from shared.protocols.answers import Floats, Indices
 
 
-class Classical(StrictModel, ABC):
+@dataclass
+class ClassicalModel(Model):
+    task: Task
+    estimator: Any
+
+    def probabilities(self, inputs: Inputs) -> Floats:
+        predict, size = predictor(self.estimator, self.task), ScikitLearn.chunk_rows
+        return np.concatenate(
+            [predict(inputs[at : at + size]) for at in range(0, len(inputs), size)]
+        )
+
+    def save_bundle(self, folder: Path) -> None:
+        import skops.io
+
+        with replacing(folder / ScikitLearn.file) as scratch:
+            skops.io.dump(self.estimator, scratch)
+        BundleRecord.seal(folder, self.task, ScikitLearn())
+
+
+class Classical(StrictModel, Learner):
     kind: str
+
+    takes_weights: ClassVar[bool] = True
 
     @abstractmethod
     def estimator(self, seed: int) -> Any: ...
@@ -26,21 +51,40 @@ class Classical(StrictModel, ABC):
     def check(self, kind: str) -> None:
         """Every kind of input has a form that these can read."""
 
-    def fit(self, task: Task, inputs: Inputs, labels: Indices, rng: np.random.Generator) -> Any:
+    def weights_digest(self) -> None:
+        """None of these is pretrained."""
+
+    def fit(self, examples: Examples, rng: np.random.Generator) -> ClassicalModel:
         from sklearn.pipeline import make_pipeline
         from sklearn.preprocessing import StandardScaler
 
-        model = make_pipeline(StandardScaler(), self.estimator(int(rng.integers(2**31))))
+        vectors = examples.task.inputs.vectors(examples.inputs)
+        scaler, estimator = StandardScaler(), self.estimator(int(rng.integers(2**31)))
+        rows, labels, weights = self._weighted_labels(examples)
         try:
-            model.fit(vectors := task.inputs.vectors(inputs), labels).predict_proba(vectors[:1])
+            scaled = scaler.fit_transform(vectors)
+            estimator.fit(scaled[rows], labels, **weights).predict_proba(scaled[:1])
         except ValueError as error:
-            raise InputError(f"{self.kind} cannot learn from {len(labels)} rows: {error}") from None
-        return model
+            raise InputError(
+                f"{self.kind} cannot learn from {len(examples)} rows: {error}"
+            ) from None
+        return ClassicalModel(examples.task, make_pipeline(scaler, estimator))
+
+    def _weighted_labels(self, examples: Examples) -> tuple[Indices, Indices, dict[str, Floats]]:
+        """A classifier takes one label a row, so a row is repeated for each class with a score."""
+        answers = examples.answers if self.takes_weights else examples.answers.label_only()
+        targets = targets_from(answers, len(examples.task.classes))
+        rows, labels = np.nonzero(targets)
+        weights = targets[rows, labels] * examples.weights[rows]
+        is_weighted = self.takes_weights and (weights != 1).any()
+        return rows, labels, {"sample_weight": weights} if is_weighted else {}
 
 
 class Knn(Classical):
     kind: Literal["knn"] = "knn"
     neighbours: PositiveInt = 5
+
+    takes_weights: ClassVar[bool] = False
 
     def estimator(self, seed: int) -> Any:
         from sklearn.neighbors import KNeighborsClassifier
@@ -83,11 +127,3 @@ class LogisticRegression(Classical):
 
 
 AnyClassical = Knn | RandomForest | Svm | LogisticRegression
-
-
-def save_classical(folder: Path, task: Task, estimator: Any) -> None:
-    import skops.io
-
-    with replacing(folder / ScikitLearn.file) as scratch:
-        skops.io.dump(estimator, scratch)
-    BundleRecord.seal(folder, task, ScikitLearn())

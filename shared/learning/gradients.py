@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import nn
 from torch.nn import functional
 
-from shared.learning.training import PREDICTION_ROWS, to_device
+from shared.learning.training import chunks_of, to_device
 from shared.modalities import Inputs, Modality
 
 
@@ -20,8 +20,7 @@ def step_away(
     A negative size moves towards them.
     """
     moved = []
-    for start in range(0, len(inputs), PREDICTION_ROWS):
-        rows = slice(start, start + PREDICTION_ROWS)
+    for rows in chunks_of(inputs):
         values = to_device(spec.encode(inputs[rows])).float().requires_grad_()
         loss = functional.cross_entropy(network(values), to_device(labels[rows]).long())
         (gradient,) = torch.autograd.grad(loss, values)

@@ -10,7 +10,7 @@ import torch
 from shared.learning.hardware import has_bfloat16
 
 MOMENTUM = 0.9
-_NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
+_LINEAR, _CUBIC, _QUINTIC = 3.4445, -4.775, 2.0315
 _ITERATIONS = 4
 
 
@@ -34,10 +34,23 @@ class Muon(torch.optim.Optimizer):
 
 
 def _orthogonalise(matrix: torch.Tensor) -> torch.Tensor:
-    """Push every singular value towards 1."""
-    a, b, c = _NEWTON_SCHULZ
-    matrix = (matrix / (matrix.norm() + 1e-7)).to(torch.bfloat16 if has_bfloat16() else None)
-    for _ in range(_ITERATIONS):
-        gram = matrix @ matrix.T
-        matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=b, alpha=c), matrix, beta=a)
-    return matrix
+    """Push every singular value towards 1, by Newton-Schulz iteration."""
+    matrix = matrix / (matrix.norm() + 1e-7)
+    if has_bfloat16():
+        matrix = matrix.bfloat16()
+        for _ in range(_ITERATIONS):
+            matrix = torch.addmm(matrix, _polynomial(matrix @ matrix.T), matrix, beta=_LINEAR)
+        return matrix
+    # The same steps on the small Gram matrix take half the work, and need float32's precision.
+    gram = matrix @ matrix.T
+    linear = _LINEAR * torch.eye(len(gram), device=gram.device)
+    product = step = linear + _polynomial(gram)
+    for _ in range(_ITERATIONS - 1):
+        gram = step @ gram @ step
+        step = linear + _polynomial(gram)
+        product = step @ product
+    return product @ matrix
+
+
+def _polynomial(gram: torch.Tensor) -> torch.Tensor:
+    return torch.addmm(gram, gram, gram, beta=_CUBIC, alpha=_QUINTIC)

@@ -12,19 +12,21 @@ import torch
 from torch import nn
 
 from shared.errors import InputError
+from shared.files import content_key, file_digest
+from shared.protocols.io_spec import PixelForm
+
+_SUFFIXES = (".json", ".safetensors", ".txt", ".model")
 
 
 @dataclass(frozen=True)
 class ImageModel:
-    """`network` maps `[n, channels, height, width]`, scaled as stated here, to logits."""
+    """`network` maps `[n, channels, height, width]`, scaled as `pixels` says, to logits."""
 
     network: nn.Module
     classes: tuple[str, ...] | None
     shape: tuple[int, int, int]
     """Height, width and channels."""
-    scale: float
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
+    pixels: PixelForm
     crop: float | None
     """The centre that it looks at, as a share of the shorter side. None if it stretches."""
 
@@ -42,14 +44,10 @@ class Logits(nn.Module):
 
 
 def library(name: str) -> Any:
+    """Import one that takes seconds to load, with its usage reports and chatter turned off."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
-    try:
-        return importlib.import_module(name)
-    except ImportError:
-        raise InputError(
-            f"This model needs {name}: install MExMI Lab with its extra [hub]."
-        ) from None
+    return importlib.import_module(name)
 
 
 def fetch(name: str) -> tuple[Path, dict[str, Any]]:
@@ -62,9 +60,20 @@ def fetch(name: str) -> tuple[Path, dict[str, Any]]:
     return folder, orjson.loads((folder / "config.json").read_bytes())
 
 
+def digest_of(name: str) -> str:
+    """Changes when the model's weights or configuration do."""
+    files = sorted(file for file in fetch(name)[0].iterdir() if file.suffix in _SUFFIXES)
+    return content_key(*(_digest(file, file.stat().st_mtime_ns) for file in files))
+
+
+@cache
+def _digest(file: Path, modified: int) -> str:
+    return file_digest(file)
+
+
 @cache
 def _download(name: str) -> Path:
-    wanted = ["*.json", "*.safetensors", "*.txt", "*.model"]
+    wanted = [f"*{suffix}" for suffix in _SUFFIXES]
     try:
         return Path(library("huggingface_hub").snapshot_download(name, allow_patterns=wanted))
     except Exception as error:  # The hub's errors and its client's share no narrower base.
@@ -103,7 +112,7 @@ def image_model(name: str, classes: int | None = None) -> ImageModel:
     scale = 255 * steps.rescale_factor if steps.do_rescale else 255
     network = Logits(model, "pixel_values")
     shape, crop = (height, width, channels), _crop_of(steps.to_dict(), height)
-    return ImageModel(network, names_in(config), shape, scale, tuple(mean), tuple(std), crop)
+    return ImageModel(network, names_in(config), shape, _pixels(scale, mean, std), crop)
 
 
 def _crop_of(steps: dict[str, Any], side: int) -> float | None:
@@ -125,4 +134,8 @@ def _from_timm(folder: Path, config: dict[str, Any], classes: int | None) -> Ima
     channels, height, width = stated["input_size"]
     shape = height, width, channels
     crop = stated.get("crop_pct") if stated.get("crop_mode", "center") == "center" else None
-    return ImageModel(network, names, shape, 1, tuple(stated["mean"]), tuple(stated["std"]), crop)
+    return ImageModel(network, names, shape, _pixels(1, stated["mean"], stated["std"]), crop)
+
+
+def _pixels(scale: float, mean: Any, std: Any) -> PixelForm:
+    return PixelForm(dtype="float32", layout="channels-first", scale=scale, mean=mean, std=std)

@@ -1,17 +1,28 @@
 """How a network is optimised."""
 
 import math
-from typing import Annotated, ClassVar, Literal
+from dataclasses import dataclass
+from typing import Annotated, Literal
 
 import torch
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import nn
 
 from shared.config import StrictModel, expand_kind
+from shared.learning.augmentation import Augmentation
 from shared.learning.muon import Muon
-from shared.modalities import Augmentation, Modality
+from shared.modalities import Modality
 
 MUON_RATE_FACTOR = 7.5
+SMALLEST_BATCH = 16
+STEPS_A_ROW = 3
+FEWEST_STEPS = 30
+
+
+@dataclass(frozen=True)
+class Schedule:
+    steps: int
+    batch_size: int
 
 
 class FastRecipe(StrictModel):
@@ -27,12 +38,25 @@ class FastRecipe(StrictModel):
     weight_decay: NonNegativeFloat = 0.1
     augmentation: Augmentation = "standard"
 
-    boost_passes: ClassVar[int] = 2
-    """How many passes over the labelled examples make one epoch of boosting."""
+    def schedule(self, rows: int, inputs: Modality, floor_factor: int = 1) -> Schedule:
+        """The epochs asked for, in at least `floor_factor` times `min_steps` steps.
 
-    def steps(self, rows: int, inputs: Modality) -> int:
-        epochs = self.epochs or inputs.fast_epochs
-        return max(self.min_steps, math.ceil(epochs * rows / self.batch_size))
+        Where the steps are dear, that floor is met with smaller batches in place of more epochs.
+        A handful of rows gets fewer steps too.
+        """
+        seen = (self.epochs or inputs.fast_epochs) * rows
+        floor = min(
+            floor_factor * self.min_steps, max(floor_factor * STEPS_A_ROW * rows, FEWEST_STEPS)
+        )
+        steps, batch = max(math.ceil(seen / self.batch_size), floor), self.batch_size
+        if inputs.is_costly:
+            batch = max(8 * math.ceil(floor_factor * seen / steps / 8), SMALLEST_BATCH)
+        return Schedule(steps, min(batch, self.batch_size))
+
+    def boost_steps(self, rows: int, inputs: Modality, batch_size: int) -> int:
+        """An epoch of boosting is two passes over the labelled rows."""
+        passes = 2 * (self.epochs or inputs.fast_epochs)
+        return max(passes * rows // batch_size + 1, self.schedule(rows, inputs).steps)
 
     def optimisers(self, network: nn.Module, inputs: Modality) -> list[torch.optim.Optimizer]:
         # Muon suits kernels whose scale a normalisation removes, and which read many channels.
@@ -58,10 +82,12 @@ class PaperRecipe(StrictModel):
     weight_decay: NonNegativeFloat = 1e-4
     augmentation: Augmentation = "standard"
 
-    boost_passes: ClassVar[int] = 3
+    def schedule(self, rows: int, inputs: Modality) -> Schedule:
+        return Schedule(self.epochs * math.ceil(rows / self.batch_size), self.batch_size)
 
-    def steps(self, rows: int, inputs: Modality) -> int:
-        return self.epochs * math.ceil(rows / self.batch_size)
+    def boost_steps(self, rows: int, inputs: Modality, batch_size: int) -> int:
+        """An epoch of boosting is three passes over the labelled rows."""
+        return 3 * self.schedule(rows, inputs).steps * self.batch_size // batch_size + 1
 
     def optimisers(self, network: nn.Module, inputs: Modality) -> list[torch.optim.Optimizer]:
         descent = torch.optim.SGD(

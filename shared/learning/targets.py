@@ -1,4 +1,4 @@
-"""Reading more from an answer: a rounded score is an interval, and hidden classes lie below it."""
+"""From an API's answers to the class distributions that a model is trained on."""
 
 import numpy as np
 
@@ -7,6 +7,21 @@ from shared.protocols.answers import Answers, Floats
 MAX_DECIMALS = 7
 DECAY = 0.4
 """What a class that rounds to zero is taken to score, as a share of the one ranked above it."""
+
+
+def targets_from(
+    answers: Answers, classes: int, temperature: float | None = None, smoothing: float = 0
+) -> Floats:
+    """Rows that sum to one. With a temperature, hidden and rounded scores are imputed first."""
+    if temperature is not None:
+        targets = imputed(answers, classes, decimals_of(answers)) ** (1 / temperature)
+    else:
+        targets = answers.dense(classes)
+        # Rounding can leave nothing but the order of the labels.
+        blank = np.flatnonzero(targets.sum(axis=1) == 0)
+        targets[blank, answers.labels[blank, 0]] = 1
+    targets = targets * (1 - smoothing) + smoothing / classes
+    return np.asarray(targets / targets.sum(axis=1, keepdims=True), np.float32)
 
 
 def decimals_of(answers: Answers) -> int:
@@ -19,7 +34,10 @@ def decimals_of(answers: Answers) -> int:
 
 
 def imputed(answers: Answers, classes: int, decimals: int) -> Floats:
-    """Probabilities over all classes that agree with the answers and are nowhere zero."""
+    """Probabilities over all classes that agree with the answers and are nowhere zero.
+
+    A rounded score is read as an interval, and hidden classes lie below the last one shown.
+    """
     half_step, shown = 0.5 * 10.0**-decimals, answers.scores.astype(np.float64)
     shown[:, 0] = np.maximum(shown[:, 0], half_step)
     for rank in range(1, shown.shape[1]):

@@ -1,6 +1,6 @@
 """The one training loop, for victims, copies and shadows alike."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,14 +11,17 @@ from torch import nn
 from torch.nn import functional
 
 from shared.errors import MexmiError
+from shared.learning.augmentation import augment
 from shared.learning.hardware import device, fast_precision
 from shared.learning.networks import Classifier
-from shared.learning.recipes import Recipe
+from shared.learning.recipes import Recipe, Schedule
 from shared.modalities import Inputs, Modality
 from shared.progress import track
 from shared.protocols.answers import Floats
 
 PREDICTION_ROWS = 256
+_PREDICTION_BYTES = 1 << 20
+"""Of inputs. A network's activations are hundreds of times as large."""
 
 Objective = Callable[[Classifier, float], torch.Tensor]
 """Draws a batch and returns its loss, given the share of training that is done."""
@@ -29,7 +32,7 @@ def to_device(array: NDArray[Any]) -> torch.Tensor:
 
 
 @dataclass(frozen=True)
-class Examples:
+class TrainingSet:
     """Inputs with a target distribution and a weight each."""
 
     inputs: Inputs
@@ -38,12 +41,6 @@ class Examples:
 
     def __len__(self) -> int:
         return len(self.inputs)
-
-    @classmethod
-    def labelled(cls, inputs: Inputs, labels: NDArray[Any], classes: int) -> "Examples":
-        targets = np.zeros((len(labels), classes), np.float32)
-        targets[np.arange(len(labels)), labels] = 1
-        return cls(inputs, targets, np.ones(len(labels), np.float32))
 
     def batches(
         self, spec: Modality, size: int, rng: np.random.Generator
@@ -71,24 +68,24 @@ def weighted_cross_entropy(
     return (weights * functional.cross_entropy(logits.float(), targets, reduction="none")).mean()
 
 
-def fit(
+def train_supervised(
     network: Classifier,
-    examples: Examples,
+    sets: Sequence[TrainingSet],
     spec: Modality,
     recipe: Recipe,
+    schedule: Schedule,
     rng: np.random.Generator,
     description: str = "Training",
 ) -> Classifier:
-    """Train on labelled examples."""
-    batches = examples.batches(spec, recipe.batch_size, rng)
+    """Each batch is drawn from all of the sets in equal parts."""
+    sources = [each.batches(spec, schedule.batch_size // len(sets), rng) for each in sets]
 
     def objective(network: Classifier, done: float) -> torch.Tensor:
-        encoded, targets, weights = next(batches)
-        logits = network(spec.augment(encoded, recipe.augmentation, rng))
+        encoded, targets, weights = map(torch.cat, zip(*map(next, sources), strict=True))
+        logits = network(augment(encoded, spec, recipe.augmentation, rng))
         return weighted_cross_entropy(logits, targets, weights)
 
-    steps = recipe.steps(len(examples), spec)
-    return train(network, objective, steps, spec, recipe, description)
+    return train(network, objective, schedule.steps, spec, recipe, description)
 
 
 def train(
@@ -122,13 +119,19 @@ def train(
     return network.eval()
 
 
+def chunks_of(inputs: Inputs) -> Iterator[slice]:
+    """Rows that a network can take at once."""
+    size = int(np.clip(_PREDICTION_BYTES // max(inputs[:1].nbytes, 1), 1, PREDICTION_ROWS))
+    return (slice(start, start + size) for start in range(0, len(inputs), size))
+
+
 @torch.no_grad()
 def predict(network: nn.Module, spec: Modality, inputs: Inputs) -> Floats:
     """Class probabilities, worked out in chunks so that memory does not grow with the pool."""
     network.eval()
     chunks = []
     with fast_precision():
-        for start in range(0, len(inputs), PREDICTION_ROWS):
-            logits = network(to_device(spec.encode(inputs[start : start + PREDICTION_ROWS])))
+        for rows in chunks_of(inputs):
+            logits = network(to_device(spec.encode(inputs[rows])))
             chunks.append(logits.float().softmax(dim=1).cpu().numpy())
     return np.concatenate(chunks)

@@ -1,57 +1,75 @@
-"""Training a victim or a reference model, once: the result is kept by content."""
+"""Training each model once: it is kept under a key of all that makes it."""
 
+import time
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated
 
-from pydantic import BeforeValidator, Field
+import numpy as np
+from filelock import FileLock
 
-from shared.config import expand_kind
-from shared.files import content_key
-from shared.learning.checkpoints import save_bundle
-from shared.learning.classical import AnyClassical, Classical, save_classical
-from shared.learning.networks import AnyArchitecture
-from shared.learning.recipes import Recipe
-from shared.learning.training import Examples, fit
-from shared.modalities import Inputs
-from shared.modalities.task import Task
+from shared.files import content_key, write_bytes
+from shared.learning.checkpoints import load_checkpoint
+from shared.learning.learner import Examples, Learner, Model
 from shared.models.bundle import BundleRecord
-from shared.protocols.answers import Indices
+from shared.provenance import code_digest
 from shared.randomness import stream
-
-Learner = Annotated[
-    AnyArchitecture | AnyClassical,
-    Field(discriminator="kind"),
-    BeforeValidator(expand_kind),
-]
 
 
 @dataclass(frozen=True)
 class TrainingJob:
-    task: Task
     learner: Learner
-    recipe: Recipe
-    inputs: Inputs
-    labels: Indices
+    examples: Examples
     seed: int
-    purpose: str
+    purpose: tuple[str | int, ...]
+    """With the seed, it names the random stream."""
+    builds_on: "TrainingJob | None" = None
+    """The job whose model the learner is to finish. With none, it fits from nothing."""
 
     @cached_property
     def key(self) -> str:
-        rows = self.task.inputs.fingerprints(self.inputs), self.labels
-        return content_key(self.task, self.learner, self.recipe, *rows, self.seed, self.purpose)
+        earlier = self.builds_on.key if self.builds_on else None
+        made_of = repr(self.learner), self.examples.key, self.seed, repr(self.purpose), earlier
+        return content_key(code_digest(), *made_of)
 
     def bundle_in(self, cache: Path) -> Path:
-        folder, task, learner = cache / self.key, self.task, self.learner
-        if BundleRecord.exists(folder):
-            return folder
-        rng = stream(self.seed, self.purpose)
-        if isinstance(learner, Classical):
-            save_classical(folder, task, learner.fit(task, self.inputs, self.labels, rng))
-            return folder
-        examples = Examples.labelled(self.inputs, self.labels, len(task.classes))
-        network = learner.build(task, rng)
-        fit(network, examples, task.inputs, self.recipe, rng, f"Training the {self.purpose}")
-        save_bundle(folder, task, learner, network)
+        folder = cache / self.key
+        if not BundleRecord.exists(folder):
+            self.learner.fit(self.examples, self.rng()).save_bundle(folder)
         return folder
+
+    def rng(self) -> np.random.Generator:
+        return stream(self.seed, *self.purpose)
+
+
+class CheckpointCache:
+    """Lets an attack resume, and lets attacks that hold the same answers share their training."""
+
+    def __init__(self, folder: Path) -> None:
+        self.seconds_saved = 0.0
+        """The training time of models that were found ready, which an attack still accounts for."""
+        self._folder = folder
+        self._counted: set[str] = set()
+
+    def model(self, job: TrainingJob) -> Model:
+        path = self._folder / job.key
+        timing = path.with_suffix(".seconds")
+        if not timing.exists():
+            earlier = job.builds_on and self.model(job.builds_on)
+            started = time.monotonic()
+            if earlier:
+                model = job.learner.finish(earlier, job.examples, job.rng())
+            else:
+                model = job.learner.fit(job.examples, job.rng())
+            self._store(model, path, time.monotonic() - started)
+        elif job.key not in self._counted:
+            self.seconds_saved += float(timing.read_bytes())
+        self._counted.add(job.key)
+        return load_checkpoint(path, job.examples.task)
+
+    def _store(self, model: Model, path: Path, seconds: float) -> None:
+        # Another process may have trained the same model meanwhile, and be reading it.
+        with FileLock(path.with_suffix(".lock")):
+            if not (timing := path.with_suffix(".seconds")).exists():
+                model.save_checkpoint(path)
+                write_bytes(timing, repr(seconds).encode())

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from shared.modalities.base import Augmentation, Features, Inputs, Modality
+from shared.modalities.base import Features, Inputs, Modality
 from shared.modalities.image import ImageSpec
 from shared.modalities.table import TableSpec
 from shared.modalities.text import TextSpec
@@ -20,7 +20,6 @@ MODALITIES: dict[InputKind, type[Modality]] = {
 
 __all__ = [
     "MODALITIES",
-    "Augmentation",
     "Features",
     "ImageSpec",
     "InputKind",

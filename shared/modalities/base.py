@@ -1,8 +1,9 @@
 """What every kind of input provides. No other code asks which kind it has."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import xxhash
@@ -14,16 +15,11 @@ from shared.protocols.io_spec import IoSpec
 from shared.protocols.tensor_spec import TensorSpec, only_tensor_spec
 from shared.protocols.tensors import Tensors
 
-if TYPE_CHECKING:
-    import torch
-
 Inputs = NDArray[Any]
 """A batch of inputs as users know them, one per row."""
 
 Features = NDArray[np.uint8]
 """Inputs as detectors see them. Whole numbers keep distances exact in any batch."""
-
-Augmentation = Literal["none", "light", "standard", "rich"]
 
 MAX_FEATURES = 4096
 PREVIEW_CHARACTERS = 300
@@ -46,12 +42,14 @@ class Preview:
 
 
 class Modality(StrictModel, ABC):
-    """A public description of a model's inputs, and everything that depends on their kind."""
+    """A description of a model's inputs, and how that kind is checked, sent and stored."""
 
     kind: str
 
     default_network: ClassVar[str]
     fast_epochs: ClassVar[int]
+    is_costly: ClassVar[bool] = False
+    """Whether a training step's time is in its rows, and not in the step itself."""
     paper_learning_rate: ClassVar[float] = 0.03
     views: ClassVar[int] = 1
     travels_as_file: ClassVar[bool] = False
@@ -68,7 +66,7 @@ class Modality(StrictModel, ABC):
         """Validate the tensors of a V2 request. The inputs are themselves a valid tensor."""
 
     def to_tensors(self, inputs: Inputs, tensor_specs: list[TensorSpec], stated: IoSpec) -> Tensors:
-        """For someone else's V2 service. `slots` is empty if its metadata lists no inputs."""
+        """For someone else's V2 service. `tensor_specs` are the inputs in its metadata."""
         if not tensor_specs:
             return {self.tensor_metadata()["name"]: inputs}
         return {tensor_specs[0].name: only_tensor_spec(tensor_specs).holding(inputs)}
@@ -105,7 +103,17 @@ class Modality(StrictModel, ABC):
         """At most `MAX_FEATURES` bytes a row."""
 
     def anonymous(self) -> Self:
-        """The spec without any value that was taken from a record."""
+        """The spec without any value or statistic of the rows, for reports."""
+        return self
+
+    def metadata(self, published: Collection[str]) -> dict[str, Any]:
+        """What a server tells anyone who asks: nothing of the rows but the published columns."""
+        return self.model_dump()
+
+    def as_served(self, published: Collection[str]) -> Self:
+        """A spec whose refusals reveal no more than `metadata` does."""
+        if published:
+            raise InputError("--publish names a table's columns, and this model reads no table.")
         return self
 
     def vectors(self, inputs: Inputs) -> NDArray[np.float32]:
@@ -121,10 +129,8 @@ class Modality(StrictModel, ABC):
         """Random inputs, which no model was trained on."""
 
     @abstractmethod
-    def augment(
-        self, encoded: "torch.Tensor", strength: Augmentation, rng: np.random.Generator
-    ) -> "torch.Tensor":
-        """Random variants of encoded inputs that keep their class."""
+    def extremes(self) -> Inputs:
+        """Valid inputs at both ends of the range."""
 
     def nudge(self, inputs: Inputs, steps: NDArray[Any]) -> Inputs:
         """Add `steps`, given as shares of a value's whole range."""
@@ -141,12 +147,3 @@ def only_tensor(tensors: Tensors) -> NDArray[Any]:
     if len(tensors) != 1:
         raise InputError(f"This model takes one input tensor, not {len(tensors)}.")
     return next(iter(tensors.values()))
-
-
-def blank_out(
-    encoded: "torch.Tensor", share: float, blank: float, rng: np.random.Generator
-) -> "torch.Tensor":
-    """Replace a random share of the values, as an augmentation."""
-    if not share:
-        return encoded
-    return encoded.masked_fill(encoded.new_tensor(rng.random(encoded.shape) < share).bool(), blank)

@@ -3,7 +3,7 @@
 import base64
 import io
 import math
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,10 +11,9 @@ from PIL import Image
 from pydantic import Field
 
 from shared.config import is_unset
-from shared.errors import InputError
+from shared.errors import InputError, IoSpecError
 from shared.modalities.base import (
     MAX_FEATURES,
-    Augmentation,
     Features,
     Inputs,
     Modality,
@@ -26,9 +25,6 @@ from shared.modalities.image_files import read_image
 from shared.protocols.io_spec import IoSpec
 from shared.protocols.tensor_spec import TensorSpec, only_tensor_spec
 from shared.protocols.tensors import Tensors
-
-if TYPE_CHECKING:
-    import torch
 
 THUMBNAIL_PIXELS = 96
 _VIEW_SHIFTS = ((0, 0), (1, 1), (-1, -1), (1, -1), (-1, 1), (0, 2), (2, 0), (0, -2))
@@ -46,6 +42,7 @@ class ImageSpec(Modality):
 
     default_network: ClassVar[str] = "small"
     fast_epochs: ClassVar[int] = 30
+    is_costly: ClassVar[bool] = True
     views: ClassVar[int] = len(_VIEW_SHIFTS)
     travels_as_file: ClassVar[bool] = True
     continuous: ClassVar[bool] = True
@@ -79,7 +76,7 @@ class ImageSpec(Modality):
             stated = stated.replace(layout=stated.layout or "channels-last")
         form, shape = stated.pixels_for(tensor_spec := only_tensor_spec(tensor_specs))
         if any(theirs not in (None, ours) for theirs, ours in zip(shape, self.shape, strict=True)):
-            raise InputError(
+            raise IoSpecError(
                 f"The service reads images of height, width and channels {shape}, but the data's "
                 f"are {list(self.shape)}; pass --size."
             )
@@ -125,15 +122,8 @@ class ImageSpec(Modality):
     def noise(self, count: int, rng: np.random.Generator) -> Inputs:
         return rng.integers(0, 256, (count, *self.shape), dtype=np.uint8)
 
+    def extremes(self) -> Inputs:
+        return np.stack([np.full(self.shape, value, np.uint8) for value in (0, 255)])
+
     def nudge(self, inputs: Inputs, steps: NDArray[Any]) -> Inputs:
         return np.asarray(np.clip(inputs + np.rint(255 * steps), 0, 255), np.uint8)
-
-    def augment(
-        self, encoded: "torch.Tensor", strength: Augmentation, rng: np.random.Generator
-    ) -> "torch.Tensor":
-        from shared.learning.augmentation import distort, shift
-
-        if strength == "none":
-            return encoded
-        shifted = shift(encoded, self.mirror, strength == "light", rng)
-        return distort(shifted, rng) if strength == "rich" else shifted

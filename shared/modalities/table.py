@@ -1,87 +1,26 @@
 """Tables: `float32 [rows, columns]`. A category is its index, and a missing value is NaN."""
 
 import math
-import re
-from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
+from collections.abc import Collection, Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import Field, model_validator
 
-from shared.config import StrictModel
 from shared.errors import InputError
-from shared.modalities.base import MAX_FEATURES, Augmentation, Features, Inputs, Modality, blank_out
+from shared.modalities.base import MAX_FEATURES, Features, Inputs, Modality
+from shared.modalities.columns import (
+    LARGEST,
+    CategoryColumn,
+    NumberColumn,
+    UnpublishedCategoryColumn,
+)
 from shared.protocols.io_spec import IoSpec
 from shared.protocols.tensor_spec import TensorSpec, as_numbers
 from shared.protocols.tensors import Tensors
 
-if TYPE_CHECKING:
-    import torch
-
 MISSING = (None, "", "?")
-_LARGEST = 1e30
-_NUMERAL = re.compile(r"-?\d+(\.\d+)?([eE][+-]?\d+)?", re.ASCII)
-_BLANKED = {"none": 0, "light": 0, "standard": 0, "rich": 0.1}
-
-
-class NumberColumn(StrictModel):
-    kind: Literal["number"] = "number"
-    name: str
-    centre: float
-    scale: PositiveFloat
-
-    def read(self, value: Any) -> float:
-        # ModelArts' own examples send numbers as strings.
-        if type(value) not in (int, float) and not _NUMERAL.fullmatch(str(value)):
-            raise InputError(f"Column {self.name!r} takes numbers, not {value!r:.60}.")
-        return float(value)
-
-    def show(self, value: float) -> float:
-        return int(value) if value.is_integer() and abs(value) < 2**53 else value
-
-    def accepts(self, values: NDArray[Any]) -> NDArray[np.bool_]:
-        return np.asarray(np.abs(values) <= _LARGEST)
-
-    def noise(self, count: int, rng: np.random.Generator) -> NDArray[Any]:
-        return self.centre + self.scale * rng.uniform(-3, 3, count)
-
-    def vectors(self, values: NDArray[Any]) -> NDArray[Any]:
-        return np.asarray(np.nan_to_num((values[:, None].astype(float) - self.centre) / self.scale))
-
-    def features(self, values: NDArray[Any]) -> NDArray[Any]:
-        return np.asarray(np.clip(np.rint(128 + 32 * self.vectors(values)), 0, 255))
-
-
-class CategoryColumn(StrictModel):
-    kind: Literal["category"] = "category"
-    name: str
-    values: tuple[str, ...] = Field(min_length=1)
-
-    @cached_property
-    def _codes(self) -> dict[str, int]:
-        return {value: code for code, value in enumerate(self.values)}
-
-    def read(self, value: Any) -> float:
-        if not isinstance(value, str) or value not in self._codes:
-            raise InputError(f"Column {self.name!r} has no category {value!r:.60}.")
-        return self._codes[value]
-
-    def show(self, value: float) -> str:
-        return self.values[int(value)]
-
-    def accepts(self, values: NDArray[Any]) -> NDArray[np.bool_]:
-        return np.isin(values, np.arange(len(self.values)))
-
-    def noise(self, count: int, rng: np.random.Generator) -> NDArray[Any]:
-        return rng.integers(len(self.values), size=count)
-
-    def vectors(self, values: NDArray[Any]) -> NDArray[Any]:
-        return np.asarray(values[:, None] == np.arange(len(self.values)))
-
-    def features(self, values: NDArray[Any]) -> NDArray[Any]:
-        # Two categories lie as far apart as numbers that differ by one scale.
-        return np.asarray(23 * self.vectors(values))
 
 
 class TableSpec(Modality):
@@ -115,7 +54,7 @@ class TableSpec(Modality):
                 values.shape not in ((len(first),), (len(first), 1)) for values in tensors.values()
             ):
                 raise InputError("Each column's tensor must have the same shape, [n] or [n, 1].")
-            return self.from_columns({name: t.ravel().tolist() for name, t in tensors.items()})
+            return self.from_columns({name: values.ravel() for name, values in tensors.items()})
         if len(tensors) > 1 or first.dtype == object or first.shape[1:] != (len(self.columns),):
             names = ", ".join(column.name for column in self.columns)
             raise InputError(
@@ -125,12 +64,33 @@ class TableSpec(Modality):
 
     def anonymous(self) -> Self:
         columns = [
-            c.replace(values=(f"({len(c.values)} categories)",))
-            if isinstance(c, CategoryColumn)
-            else c
-            for c in self.columns
+            column.replace(values=("(not shown)",))
+            if isinstance(column, CategoryColumn)
+            else column.replace(centre=0, scale=1)
+            for column in self.columns
         ]
         return self.replace(columns=columns)
+
+    def metadata(self, published: Collection[str]) -> dict[str, Any]:
+        columns = [
+            column.model_dump(include=None if column.name in published else {"kind", "name"})
+            for column in self.columns
+        ]
+        return {"kind": self.kind, "columns": columns}
+
+    def as_served(self, published: Collection[str]) -> Self:
+        names = [column.name for column in self.columns]
+        if unknown := [name for name in published if name not in names]:
+            raise InputError(
+                f"--publish names '{unknown[0]}', but the columns are {', '.join(names[:50])}."
+            )
+        columns = tuple(
+            UnpublishedCategoryColumn(**dict(column))
+            if isinstance(column, CategoryColumn) and column.name not in published
+            else column
+            for column in self.columns
+        )
+        return self.model_copy(update={"columns": columns})
 
     def to_tensors(self, inputs: Inputs, tensor_specs: list[TensorSpec], stated: IoSpec) -> Tensors:
         """A category goes by its name, since its index means nothing to another service."""
@@ -154,19 +114,14 @@ class TableSpec(Modality):
     def from_records(self, records: list[dict[str, Any]]) -> Inputs:
         names = {column.name for column in self.columns}
         for row, record in enumerate(records):
-            for name in sorted(record.keys() ^ names):
+            if misfits := record.keys() ^ names:
+                name = min(misfits)
                 problem = "lacks the" if name in names else "has an unknown"
                 raise InputError(f"Row {row} {problem} column {name!r:.60}; null means missing.")
         return self.from_columns({name: [record[name] for record in records] for name in names})
 
-    def from_columns(self, cells: dict[str, list[Any]]) -> Inputs:
-        def is_missing(cell: Any) -> bool:
-            return cell in MISSING or (isinstance(cell, float) and math.isnan(cell))
-
-        columns = [
-            [math.nan if is_missing(cell) else column.read(cell) for cell in cells[column.name]]
-            for column in self.columns
-        ]
+    def from_columns(self, cells: Mapping[str, list[Any] | NDArray[Any]]) -> Inputs:
+        columns = [_stored(column, cells[column.name]) for column in self.columns]
         return self._checked(np.array(columns, float).T)
 
     def to_record(self, row: Any) -> dict[str, Any]:
@@ -182,23 +137,32 @@ class TableSpec(Modality):
 
     def vectors(self, inputs: Inputs) -> NDArray[np.float32]:
         parts = [column.vectors(inputs[:, index]) for index, column in enumerate(self.columns)]
-        return np.hstack(parts).clip(-_LARGEST, _LARGEST).astype(np.float32)
+        return np.hstack(parts).clip(-LARGEST, LARGEST).astype(np.float32)
 
     def noise(self, count: int, rng: np.random.Generator) -> Inputs:
         return np.column_stack([c.noise(count, rng) for c in self.columns]).astype(np.float32)
 
-    def augment(
-        self, encoded: "torch.Tensor", strength: Augmentation, rng: np.random.Generator
-    ) -> "torch.Tensor":
-        return blank_out(encoded, _BLANKED[strength], math.nan, rng)
+    def extremes(self) -> Inputs:
+        ends = [
+            column.centre + column.scale * np.array([-1e4, 1e4])
+            if isinstance(column, NumberColumn)
+            else np.array([0, len(column.values) - 1])
+            for column in self.columns
+        ]
+        return np.column_stack(ends).astype(np.float32)
 
     def _checked(self, rows: NDArray[Any]) -> Inputs:
-        missing = np.isnan(rows)
-        for index, column in enumerate(self.columns):
-            for row in np.flatnonzero(~(missing[:, index] | column.accepts(rows[:, index]))):
-                value = rows[row, index]
-                raise InputError(
-                    f"Row {row}: {value:g} is out of range for column {column.name!r}."
-                )
-        # NaN has many bit patterns, and equal rows must have equal bytes.
-        return np.ascontiguousarray(np.where(missing, np.nan, rows), np.float32)
+        columns = [column.checked(rows[:, index]) for index, column in enumerate(self.columns)]
+        return np.ascontiguousarray(np.column_stack(columns), np.float32)
+
+
+def _stored(column: NumberColumn | CategoryColumn, cells: list[Any] | NDArray[Any]) -> Any:
+    if isinstance(cells, np.ndarray):
+        if isinstance(column, NumberColumn) and cells.dtype.kind in "fiu":
+            return cells
+        cells = cells.tolist()
+    return [math.nan if _is_missing(cell) else column.read(cell) for cell in cells]
+
+
+def _is_missing(cell: Any) -> bool:
+    return cell in MISSING or (isinstance(cell, float) and math.isnan(cell))

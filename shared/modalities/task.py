@@ -1,4 +1,7 @@
-"""The public face of a classifier."""
+"""What a classifier takes and gives."""
+
+from collections.abc import Collection
+from typing import Self
 
 from pydantic import Field
 
@@ -10,9 +13,13 @@ MODEL_NAME = "victim"
 
 
 class Task(StrictModel):
-    """What an API's documentation would say: its classes and what it takes."""
+    """A model's classes and inputs. A table's spec holds values from the training rows."""
 
     classes: tuple[str, ...] = Field(min_length=2)
     inputs: InputSpec
     wire: IoSpec | None = Field(None, exclude_if=is_unset)
     """For someone else's service."""
+
+    def as_served(self, published: Collection[str]) -> Self:
+        """The task that a server checks requests against."""
+        return self.model_copy(update={"inputs": self.inputs.as_served(published)})

@@ -3,7 +3,7 @@
 import re
 import zlib
 from itertools import islice
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import orjson
@@ -11,16 +11,12 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from shared.errors import InputError, LimitError
-from shared.modalities.base import Augmentation, Features, Inputs, Modality, blank_out, only_tensor
+from shared.modalities.base import Features, Inputs, Modality, only_tensor
 from shared.protocols.tensors import Tensors
-
-if TYPE_CHECKING:
-    import torch
 
 MAX_CHARACTERS = 100_000
 _WORD = re.compile(r"\w+")
 _FEATURES = 1024
-_DROPPED = {"none": 0, "light": 0.15, "standard": 0.15, "rich": 0.3}
 
 
 class TextSpec(Modality):
@@ -79,10 +75,8 @@ class TextSpec(Modality):
         letters[..., -1] = ord(" ")
         return np.array([row.tobytes().decode().strip() for row in letters], object)
 
-    def augment(
-        self, encoded: "torch.Tensor", strength: Augmentation, rng: np.random.Generator
-    ) -> "torch.Tensor":
-        return blank_out(encoded, _DROPPED[strength], 0, rng)
+    def extremes(self) -> Inputs:
+        return np.array(["", "word " * 1000], object)
 
 
 def _checked(texts: list[Any]) -> Inputs:

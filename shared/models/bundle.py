@@ -1,6 +1,7 @@
 """A model as a folder. Victims and stolen copies share the format, and it holds no pickle."""
 
 import hashlib
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import ClassVar, Self
@@ -8,10 +9,11 @@ from typing import ClassVar, Self
 import numpy as np
 
 from shared.errors import InputError
-from shared.files import Record, file_digest
+from shared.files import Record, copy_file, file_digest
 from shared.modalities import Inputs
 from shared.modalities.task import Task
 from shared.models.runtimes import Native, Runtime
+from shared.models.runtimes.blend import Blend, BlendRecord, Member
 from shared.models.runtimes.imported import TOKENIZER_FILE
 from shared.protocols.answers import Floats
 
@@ -34,10 +36,27 @@ class BundleRecord(Record):
         return record
 
 
-def model_files(folder: Path) -> list[Path]:
-    """Without the record, and without any calibration."""
-    names = (BundleRecord.read(folder).runtime.file, WEIGHTS_FILE, TOKENIZER_FILE)
-    return [folder / name for name in names if (folder / name).exists()]
+def seal_blend(folder: Path, task: Task, weights: Mapping[str, float]) -> None:
+    """Make one bundle of those that have been written in the named folders inside `folder`."""
+    members = [
+        Member(
+            folder=name, model_digest=BundleRecord.read(folder / name).model_digest, weight=share
+        )
+        for name, share in weights.items()
+    ]
+    BlendRecord(members=members).write(folder)
+    BundleRecord.seal(folder, task, Blend())
+
+
+def copy_bundle(source: Path, folder: Path, task: Task | None = None) -> None:
+    """Copy the model without any calibration. `task` replaces the one that it records."""
+    record = BundleRecord.read(source)
+    for name in (record.runtime.file, WEIGHTS_FILE, TOKENIZER_FILE):
+        if (source / name).exists():
+            copy_file(source / name, folder / name)
+    for name in record.runtime.parts(source):
+        copy_bundle(source / name, folder / name)
+    record.replace(task=task or record.task).write(folder)
 
 
 class Bundle:

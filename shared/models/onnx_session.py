@@ -4,11 +4,16 @@ import os
 from typing import Any
 
 
-def open_session(model: bytes, threads: int = 1) -> Any:
+def onnx_runtime() -> Any:
     # Read on import; without it ONNX Runtime reports usage to its maker.
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
+    return onnxruntime
+
+
+def open_session(model: bytes, threads: int = 1) -> Any:
+    onnxruntime = onnx_runtime()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     # Spinning idle threads would take cores from the event loop and the ledger.

@@ -30,6 +30,10 @@ class Answers:
         return cls(labels.astype(np.int32), np.take_along_axis(probabilities, labels, axis=1))
 
     @classmethod
+    def of_labels(cls, labels: NDArray[np.integer]) -> Self:
+        return cls(labels.astype(np.int32)[:, None], np.ones((len(labels), 1), np.float32))
+
+    @classmethod
     def served(cls, probabilities: Floats, k: int, decimals: int, label_only: bool) -> Self:
         best = cls.best_of(probabilities, k)
         return best.label_only() if label_only else cls(best.labels, best.scores.round(decimals))

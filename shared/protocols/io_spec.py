@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from pydantic import PositiveFloat
 
 from shared.config import StrictModel, parse
-from shared.errors import InputError
+from shared.errors import IoSpecError
 from shared.protocols.tensor_spec import TensorSpec
 
 DType = Literal["uint8", "int32", "int64", "float16", "float32", "float64", "object"]
@@ -24,9 +24,14 @@ class PixelForm(StrictModel):
     std: tuple[PositiveFloat, ...] = (1,)
     bgr: bool = False
 
-    def of(self, images: NDArray[Any]) -> NDArray[Any]:
+    def affine(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """The model reads pixel × factor − offset. Each is one number, or one for each channel."""
         mean, std = np.array(self.mean, np.float32), np.array(self.std, np.float32)
-        values = (images * (self.scale / 255 / std) - mean / std)[..., :: -1 if self.bgr else 1]
+        return np.asarray(self.scale / 255 / std, np.float32), mean / std
+
+    def of(self, images: NDArray[Any]) -> NDArray[Any]:
+        factor, offset = self.affine()
+        values = (images * factor - offset)[..., :: -1 if self.bgr else 1]
         if self.layout != "channels-last":
             values = values[..., 0] if self.layout == "grey" else values.transpose(0, 3, 1, 2)
         return np.ascontiguousarray(values, self.dtype)
@@ -47,19 +52,19 @@ class IoSpec(StrictModel):
     """The name of a ModelArts upload's part."""
 
     def pixels_for(self, tensor_spec: TensorSpec) -> tuple[PixelForm, list[int | None]]:
-        """How images go into `slot`, with its height, width and channels where it fixes them."""
+        """How images go into the tensor, with any height, width and channels that it fixes."""
         sides, layout = tensor_spec.shape[1:], self._layout_of(tensor_spec)
         channels = 1 if layout == "grey" else sides.pop(0 if layout == "channels-first" else -1)
         if self.scale is None and tensor_spec.dtype != "uint8":
-            raise InputError(
+            raise IoSpecError(
                 "The model does not say how pixels were scaled in training; pass --scale 1 for "
                 "0 to 1, or --scale 255, with any --mean and --std."
             )
         is_scaled = (self.scale or 255, set(self.mean), set(self.std)) != (255, {0}, {1})
         if is_scaled and "int" in tensor_spec.dtype:
-            raise InputError("The model reads whole pixels; leave out --scale, --mean and --std.")
+            raise IoSpecError("The model reads whole pixels; leave out --scale, --mean and --std.")
         if not {len(self.mean), len(self.std)} <= {1, channels or 3}:
-            raise InputError(
+            raise IoSpecError(
                 f"--mean and --std take one number, or one for each of {channels or 3} channels."
             )
         steps = self.model_dump(include={"scale", "mean", "std", "bgr"}, exclude_none=True)
@@ -71,13 +76,13 @@ class IoSpec(StrictModel):
         if len(sides) == 2:
             return "grey"
         if len(sides) != 3:
-            raise InputError(
+            raise IoSpecError(
                 f"The input's shape, {tensor_spec.shape}, is not that of a batch of images."
             )
         ends = (("channels-first", 0), ("channels-last", -1))
         fitting = [self.layout] if self.layout else [n for n, at in ends if sides[at] in (1, 3)]
         if len(fitting) != 1:
-            raise InputError(
+            raise IoSpecError(
                 f"The input's shape, {tensor_spec.shape}, does not show where an image's "
                 "1 or 3 channels are; pass --layout."
             )

@@ -51,7 +51,10 @@ def public_routes(service: Service, metrics: Metrics) -> APIRouter:
             "platform": "onnx_onnxv1",
             "inputs": [service.task.inputs.tensor_metadata()],
             "outputs": [{"name": n, "datatype": d, "shape": [-1, -1]} for n, d in OUTPUTS.items()],
-            "parameters": service.task.model_dump(),
+            "parameters": {
+                "classes": service.task.classes,
+                "inputs": service.task.inputs.metadata(service.settings.publish),
+            },
         }
 
     for path in MODEL_PATHS:

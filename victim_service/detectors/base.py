@@ -39,7 +39,7 @@ class Evidence(StrictModel):
     histogram_edges: tuple[float, ...] = ()
     histogram_counts: tuple[int, ...] = ()
     log_odds: float | None = None
-    """For the view across keys: the log of a bet on this key that honest traffic would not win."""
+    """Log-likelihood ratio of attack against honest traffic, for the test across keys."""
 
 
 class Detector(Protocol):

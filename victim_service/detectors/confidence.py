@@ -1,10 +1,10 @@
 """Catches pool-based extraction, whose queries the model is less sure of than of honest ones.
 
 An answer is *doubtful* if its confidence is below about 30% of honest answers with the same
-predicted class. The detector bets, query by query, that more than `HONEST_SHARE` of a key's answers
-are. Under honest traffic its wealth is a supermartingale, so by Ville's inequality it ever reaches
-1/α with probability at most α. A little of the stake joins at each query, which catches a key that
-turns after an honest start.
+predicted class. A sequential likelihood-ratio test asks whether more than `HONEST_SHARE` of a key's
+answers are. Under honest traffic the ratio is a supermartingale (an e-process), so by Ville's
+inequality it ever reaches 1/α with probability at most α. The test is averaged over every query at
+which an attack could have begun, so it also catches a key that begins honestly.
 """
 
 import math
@@ -42,11 +42,12 @@ MIN_PER_CLASS = 100
 REMEMBERED = 500
 """An input among this many recent distinct ones is skipped: a repeat is no new evidence."""
 
-_WIN = ATTACKER_SHARE / HONEST_SHARE
-_LOSS = (1 - ATTACKER_SHARE) / (1 - HONEST_SHARE)
-_HALF_STAKED_AT = 200
+_RATIO_IF_DOUBTFUL = ATTACKER_SHARE / HONEST_SHARE
+_RATIO_IF_SURE = (1 - ATTACKER_SHARE) / (1 - HONEST_SHARE)
+_MEDIAN_START = 200
+"""The median of the prior over the query at which an attack begins."""
 _CEILING = 1e12
-"""Wealth is capped, so that an alarm clears some hundreds of honest queries later."""
+"""The ratio is capped, so that an alarm clears some hundreds of honest queries later."""
 _TRACE_EVERY = 10
 _SNAPSHOT_FORMAT = 1
 
@@ -122,8 +123,10 @@ class _State:
     format: int = _SNAPSHOT_FORMAT
     queries: int = 0
     bets: int = 0
+    """Queries that were tested, which repeats are not."""
     doubtful: int = 0
     wealth: float = 0
+    """The likelihood ratio."""
     alarm: int | None = None
     first_alarm: int | None = None
     recent: list[int] = field(default_factory=list)
@@ -133,25 +136,28 @@ class _State:
 class ConfidenceDetector:
     def __init__(self, settings: Confidence, state: _State) -> None:
         self._thresholds = np.array(settings.thresholds)
-        self._goal = 2 / settings.false_alarm_rate
+        self._alarm_level = 2 / settings.false_alarm_rate
         self._state = state
         self._recent = set(state.recent)
 
     def observe(self, features: Features, raw_scores: Floats) -> list[Alarm]:
         doubtful = confidence_of(raw_scores) < self._thresholds[raw_scores.argmax(axis=1)]
         state, alarms = self._state, []
-        for vector, wins in zip(np.ascontiguousarray(features), doubtful.tolist(), strict=True):
+        for vector, is_doubtful in zip(
+            np.ascontiguousarray(features), doubtful.tolist(), strict=True
+        ):
             state.queries += 1
             if not self._is_new(xxhash.xxh3_64_intdigest(vector.data)):
                 continue
-            # These stakes sum to one over all queries.
-            age = _HALF_STAKED_AT + state.bets
-            stake = _HALF_STAKED_AT / (age * (age + 1))
-            state.wealth = min((state.wealth + stake) * (_WIN if wins else _LOSS), _CEILING)
+            # The prior sums to one over all queries.
+            age = _MEDIAN_START + state.bets
+            prior = _MEDIAN_START / (age * (age + 1))
+            ratio = _RATIO_IF_DOUBTFUL if is_doubtful else _RATIO_IF_SURE
+            state.wealth = min((state.wealth + prior) * ratio, _CEILING)
             state.bets += 1
-            state.doubtful += wins
-            # Wealth can hover about the goal, so an alarm stands until all winnings are lost.
-            suspicious = state.wealth >= (1 if state.alarm else self._goal)
+            state.doubtful += is_doubtful
+            # The ratio can hover about that level, so an alarm stands until it falls below 1.
+            suspicious = state.wealth >= (1 if state.alarm else self._alarm_level)
             state.alarm = standing_since(state.alarm, suspicious, state.queries)
             if raised := state.alarm == state.queries:
                 alarms.append(Alarm(state.queries, "doubtful", self._statistic()))
@@ -162,18 +168,19 @@ class ConfidenceDetector:
 
     def evidence(self) -> Evidence:
         state = self._state
-        lost = state.bets - state.doubtful
+        sure = state.bets - state.doubtful
         return Evidence(
             detector="confidence",
             measure="Chance if honest (log₁₀)",
             queries=state.queries,
-            threshold=-math.log10(self._goal),
+            threshold=-math.log10(self._alarm_level),
             statistic=self._statistic() if state.bets else None,
             alarmed=state.alarm is not None,
             first_alarm=state.first_alarm,
             trace=state.trace,
             counts={"doubtful": state.doubtful, "repeats": state.queries - state.bets},
-            log_odds=state.doubtful * math.log(_WIN) + lost * math.log(_LOSS),
+            log_odds=state.doubtful * math.log(_RATIO_IF_DOUBTFUL)
+            + sure * math.log(_RATIO_IF_SURE),
         )
 
     def snapshot(self) -> bytes:

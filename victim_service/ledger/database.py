@@ -27,6 +27,7 @@ from sqlalchemy.engine.interfaces import DBAPICursor
 from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 
 from shared.errors import InputError, MexmiError
+from shared.files import OWNER_ONLY
 from victim_service.ledger import schema
 
 _MIGRATION_LOCK = 0x4D45784D49
@@ -200,4 +201,4 @@ def _ensure_file(path: Path, create: bool) -> None:
         raise InputError(f"There is no database at {path}; name one with --database.")
     path.parent.mkdir(parents=True, exist_ok=True)
     # It will hold every input that callers send.
-    path.touch(mode=0o600)
+    path.touch(OWNER_ONLY)

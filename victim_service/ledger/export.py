@@ -51,7 +51,7 @@ def export(history: History, accounts: Sequence[Account], path: Path, with_input
                 count += len(rows)
                 yield rows
 
-    with replacing(path, private=True) as scratch:
+    with replacing(path) as scratch:
         write(scratch, pa.schema(_COLUMNS | extra), pages())
     return count
 

@@ -36,5 +36,6 @@ class AnswerPolicy(StrictModel):
         return Answers.served(probabilities, self.top_k, self.decimals, self.label_only)
 
     def describe(self) -> str:
-        shown = "label only" if self.label_only else f"top {self.top_k} to {self.decimals} decimals"
+        scores = f"the top {self.top_k} classes, rounded to {self.decimals} decimals"
+        shown = "label only" if self.label_only else scores
         return ", then ".join([*(step.kind for step in self.perturb), shown])

@@ -1,26 +1,54 @@
-"""A server for a parent process: settings come on standard input, and the URL goes out."""
+"""Starts servers for a parent process, one at a time. Each is a fork, so imports are paid once.
 
+For each, the parent writes a line with a log's path and the settings, and reads the URL. It stops
+that server with another line, and reads one back when it has stopped.
+"""
+
+import json
+import multiprocessing
 import os
 import signal
+import socket
 import sys
 import threading
+from pathlib import Path
 
-from victim_service.process.server import listen, run, url_of
+from shared.files import open_to_append
+from shared.models.onnx_session import onnx_runtime
+from victim_service.process.server import DRAIN_SECONDS, listen, run, url_of
 from victim_service.settings import ServiceSettings
 
 
-def _stop_with_parent() -> None:
-    # The pipe closes however the parent ends, even by SIGKILL.
-    os.read(sys.stdin.fileno(), 1)
-    os.kill(os.getpid(), signal.SIGTERM)
-
-
 def main() -> None:
-    settings = ServiceSettings.model_validate_json(sys.stdin.readline())
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers Ctrl-C.
+    onnx_runtime()
+    # The pipe closes however the parent ends, even by SIGKILL, and then reads as an empty line.
+    while request := sys.stdin.readline():
+        with listen("127.0.0.1", 0) as listener:
+            arguments = (listener, *json.loads(request))
+            server = multiprocessing.get_context("fork").Process(target=_serve, args=arguments)
+            server.start()
+            print(url_of(listener), flush=True)
+        is_wanted = sys.stdin.readline()
+        server.terminate()
+        server.join(DRAIN_SECONDS + 10)
+        server.kill()
+        if is_wanted:
+            print(flush=True)
+
+
+def _serve(listener: socket.socket, log_path: str, settings: str) -> None:
+    with open_to_append(Path(log_path)) as log:
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(log.fileno(), stream.fileno())
     threading.Thread(target=_stop_with_parent, daemon=True).start()
-    listener = listen("127.0.0.1", 0)
-    print(url_of(listener), flush=True)
-    run(settings, listener)
+    run(ServiceSettings.model_validate_json(settings), listener)
+
+
+def _stop_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os.kill(os.getpid(), signal.SIGTERM)
 
 
 if __name__ == "__main__":

@@ -25,6 +25,7 @@ DRAIN_SECONDS = 20
 def preflight(settings: ServiceSettings) -> ServiceSettings:
     """Prove that the model answers and that the ledger is its own. Return calibrated settings."""
     model = Bundle(settings.victim)
+    model.task.as_served(settings.publish)
     try:
         model.probabilities(model.task.inputs.noise(1, np.random.default_rng(0)))
     except Exception as error:  # ONNX Runtime's errors share no narrower base.

@@ -39,14 +39,18 @@ class Architecture(StrictModel, ABC, Generic[Spec]):
     @abstractmethod
     def layers(self, inputs: Spec, classes: int) -> Classifier: ...
 
+    def weights_digest(self) -> str | None:
+        """Of the pretrained weights that it starts from, which its name does not fix."""
+        return None
+
     def check(self, kind: str) -> None:
         if kind != self.reads:
             raise InputError(f"Network '{self.kind}' reads {self.reads} inputs, not {kind}.")
 
     def build(self, task: Task, rng: np.random.Generator) -> Classifier:
         self.check(task.inputs.kind)
-        with torch.random.fork_rng():
-            torch.manual_seed(int(rng.integers(2**63)))
+        with torch.random.fork_rng(devices=[]):  # Layers are made on the processor.
+            torch.default_generator.manual_seed(int(rng.integers(2**63)))
             network = self.layers(cast(Spec, task.inputs), len(task.classes))
         network.to(device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
         return network

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 
-class Ensemble(nn.Module):
+class MeanOfNetworks(nn.Module):
     """Its logits give the mean of the members' probabilities."""
 
     def __init__(self, members: Sequence[nn.Module]) -> None:

@@ -34,9 +34,26 @@ class GlobalMean(nn.Module):
         return features.mean(dim=(2, 3))
 
 
-def conv(inputs: int, outputs: int, stride: int = 1, size: int = 3) -> nn.Conv2d:
-    return nn.Conv2d(inputs, outputs, size, stride, padding=size // 2, bias=False)
+class StridedProjection(nn.Conv2d):
+    """A 1 x 1 convolution that subsamples its input first.
+
+    Torch's own strided one crashes in its backward pass on AVX2, given few channels-last channels.
+    """
+
+    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+        super().__init__(inputs, outputs, 1, bias=False)
+        self.step = stride
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        return super().forward(features[:, :, :: self.step, :: self.step])
+
+
+def conv(inputs: int, outputs: int) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
 
 
 def conv_unit(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
-    return nn.Sequential(conv(inputs, outputs, stride), nn.BatchNorm2d(outputs), nn.ReLU(True))
+    """A 3 x 3 convolution, batch normalisation and ReLU."""
+    from torchvision.ops import Conv2dNormActivation  # It takes a second to load.
+
+    return cast(nn.Sequential, Conv2dNormActivation(inputs, outputs, 3, stride))

@@ -7,7 +7,8 @@ from pydantic import Field
 from torch import nn
 
 from shared.learning.networks.base import Architecture, Classifier
-from shared.modalities.table import CategoryColumn, NumberColumn, TableSpec
+from shared.modalities import TableSpec
+from shared.modalities.columns import CategoryColumn, NumberColumn
 
 
 class Mlp(Architecture[TableSpec]):

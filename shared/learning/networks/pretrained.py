@@ -5,10 +5,9 @@ from typing import ClassVar, Literal
 import torch
 from pydantic import Field
 from torch import nn
-from torch.nn import functional
 
 from shared.learning.networks.base import Architecture, Classifier
-from shared.learning.pretrained import ImageModel, image_model
+from shared.learning.pretrained import ImageModel, digest_of, image_model
 from shared.modalities import ImageSpec
 
 
@@ -21,6 +20,9 @@ class Pretrained(Architecture[ImageSpec]):
 
     reads: ClassVar[str] = "image"
 
+    def weights_digest(self) -> str:
+        return digest_of(self.name)
+
     def layers(self, inputs: ImageSpec, classes: int) -> Classifier:
         model = image_model(self.name, classes)
         size = (self.size, self.size) if self.size else model.shape[:2]
@@ -31,11 +33,13 @@ class _AsTrained(nn.Module):
     def __init__(self, model: ImageModel, size: tuple[int, int]) -> None:
         super().__init__()
         self.size = size
-        std = torch.tensor(model.std, dtype=torch.float32).view(-1, 1, 1)
-        self.factor = nn.Buffer(model.scale / 255 / std)
-        self.offset = nn.Buffer(torch.tensor(model.mean).view(-1, 1, 1) / std)
+        factor, offset = model.pixels.affine()
+        self.factor = nn.Buffer(torch.tensor(factor).view(-1, 1, 1))
+        self.offset = nn.Buffer(torch.tensor(offset).view(-1, 1, 1))
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
+        from torchvision.transforms.v2.functional import resize
+
         pixels = images.float().permute(0, 3, 1, 2)
-        stretched: torch.Tensor = functional.interpolate(pixels, self.size, mode="bilinear")
+        stretched: torch.Tensor = resize(pixels, list(self.size), antialias=False)
         return stretched * self.factor - self.offset

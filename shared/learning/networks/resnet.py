@@ -6,7 +6,14 @@ from pydantic import Field
 from torch import nn
 
 from shared.learning.networks.base import Architecture, Classifier
-from shared.learning.networks.layers import GlobalMean, PixelScaling, Residual, conv, conv_unit
+from shared.learning.networks.layers import (
+    GlobalMean,
+    PixelScaling,
+    Residual,
+    StridedProjection,
+    conv,
+    conv_unit,
+)
 from shared.modalities import ImageSpec
 
 
@@ -28,6 +35,8 @@ class ResNet18(Architecture[ImageSpec]):
 def _block(inputs: int, outputs: int, stride: int) -> nn.Module:
     shortcut = None
     if stride > 1:
-        shortcut = nn.Sequential(conv(inputs, outputs, stride, size=1), nn.BatchNorm2d(outputs))
+        shortcut = nn.Sequential(
+            StridedProjection(inputs, outputs, stride), nn.BatchNorm2d(outputs)
+        )
     branch = (conv_unit(inputs, outputs, stride), conv(outputs, outputs), nn.BatchNorm2d(outputs))
     return nn.Sequential(Residual(*branch, shortcut=shortcut), nn.ReLU(True))

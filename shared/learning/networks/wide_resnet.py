@@ -6,7 +6,14 @@ from pydantic import Field
 from torch import nn
 
 from shared.learning.networks.base import Architecture, Classifier
-from shared.learning.networks.layers import GlobalMean, PixelScaling, Residual, conv, conv_unit
+from shared.learning.networks.layers import (
+    GlobalMean,
+    PixelScaling,
+    Residual,
+    StridedProjection,
+    conv,
+    conv_unit,
+)
 from shared.modalities import ImageSpec
 
 _BLOCKS_PER_STAGE = 4
@@ -38,5 +45,5 @@ def _block(inputs: int, outputs: int, stride: int) -> nn.Module:
     if inputs == outputs:
         return Residual(_activation(inputs), *branch)
     # A block that changes shape activates its input for both paths.
-    shortcut = conv(inputs, outputs, stride, size=1)
+    shortcut = StridedProjection(inputs, outputs, stride)
     return nn.Sequential(_activation(inputs), Residual(*branch, shortcut=shortcut))

@@ -24,5 +24,9 @@ class BaseRuntime(StrictModel, ABC):
     file: ClassVar[str] = MODEL_FILE
     chunk_rows: ClassVar[int] = CHUNK_ROWS
 
+    def parts(self, folder: Path) -> list[str]:
+        """The folders of the bundles that this one holds."""
+        return []
+
     @abstractmethod
     def load(self, folder: Path, task: Task, threads: int) -> Predict: ...

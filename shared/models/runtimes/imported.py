@@ -101,6 +101,8 @@ class ImportedOnnx(BaseRuntime):
     """The rows that the model must be given at once, if it is fixed."""
     output: str
     gives: Outputs
+    independent_rows: bool = Field(False, exclude_if=lambda proven: not proven)
+    """Whether the import found that a row's scores ignore its batch. If not, each runs alone."""
 
     def load(self, folder: Path, task: Task, threads: int) -> Predict:
         session = open_session((folder / self.file).read_bytes(), threads)
@@ -114,7 +116,7 @@ class ImportedOnnx(BaseRuntime):
             return np.asarray(values, np.float32).reshape(len(filled), -1)[: len(inputs)]
 
         def predict(inputs: Inputs) -> Floats:
-            size = self.batch or len(inputs)
+            size = (self.batch or len(inputs)) if self.independent_rows else 1
             parts = [run(inputs[at : at + size]) for at in range(0, len(inputs), size)]
             return as_probabilities(np.concatenate(parts), self.gives)
 

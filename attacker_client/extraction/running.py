@@ -1,0 +1,118 @@
+"""An attack from its first query to the files in its folder."""
+
+import shutil
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from attacker_client.client.connection import Connection
+from attacker_client.client.dialects import dialect_for
+from attacker_client.client.journal import Journal
+from attacker_client.client.journal_record import ServiceMark, new_run_id
+from attacker_client.client.oracle import Oracle
+from attacker_client.extraction import records
+from attacker_client.extraction.loop import ExtractionLoop, PrivilegedInputs
+from attacker_client.extraction.records import AttackOutcome, Round, RunRecord
+from attacker_client.extraction.settings import AttackSettings
+from attacker_client.extraction.stopwatch import Laps, Stopwatch
+from shared.datasets.pool import Pool
+from shared.files import content_key, file_digest, sole_use
+from shared.learning import hardware
+from shared.learning.learner import Model
+from shared.learning.training_job import CheckpointCache
+from shared.progress import track
+from shared.provenance import code_digest, package_of
+
+_OWN_CHECKPOINTS = ".checkpoints"
+
+
+def attack(
+    connections: Sequence[Connection],
+    pool: Pool,
+    settings: AttackSettings,
+    folder: Path,
+    privileged: PrivilegedInputs | None = None,
+    description: str = "Attacking",
+    service: ServiceMark | None = None,
+    checkpoints: Path | None = None,
+) -> AttackOutcome:
+    """Run an attack, or resume the one in `folder`. Each connection has a key of its own.
+
+    If other code finished it, the copies are trained again on the answers already paid for.
+    Attacks that are given the same `checkpoints` folder share their training.
+    """
+    privileged = privileged or PrivilegedInputs()
+    settings.check(pool.task.inputs.kind)
+    privileged.check(settings, pool.task)
+    donor, code = privileged.donor if settings.scorer.needs_donor else None, code_of(settings)
+    with sole_use(folder):
+        run = RunRecord(
+            run_id=new_run_id(),
+            settings=settings,
+            pool_digest=pool.digest,
+            donor_digest=file_digest(donor) if donor else None,
+            service=service,
+        ).begin(folder)
+        if AttackOutcome.exists(folder):
+            earlier = AttackOutcome.read(folder)
+            if earlier.code != code:
+                (folder / Laps.filename).unlink(missing_ok=True)
+            # A run that the service stopped goes on, in case the service has relented.
+            elif earlier.ending in ("budget_spent", "pool_spent"):
+                return earlier
+        cache = CheckpointCache(checkpoints or folder / _OWN_CHECKPOINTS)
+        with track(description, settings.budget) as advance:
+            dialects = [dialect_for(connection, pool.task) for connection in connections]
+            oracle = Oracle(dialects, Journal(folder), pool, settings.budget, run.run_id, advance)
+            loop = ExtractionLoop(oracle, pool, settings, privileged, cache, folder)
+            stopwatch = Stopwatch(folder, lambda: time.monotonic() + cache.seconds_saved)
+            outcome = _record(loop, oracle, stopwatch, folder).replace(code=code)
+        outcome.write(folder)
+        shutil.rmtree(folder / _OWN_CHECKPOINTS, ignore_errors=True)
+        return outcome
+
+
+def copy_after(
+    queries: int,
+    pool: Pool,
+    folder: Path,
+    privileged: PrivilegedInputs,
+    checkpoints: Path | None = None,
+) -> Model:
+    """The copy that the attack in `folder` would have made, had it been stopped that early."""
+    run = RunRecord.read(folder)
+    oracle = Oracle([], Journal(folder), pool, queries, run.run_id, lambda _: None)
+    with tempfile.TemporaryDirectory() as scratch:
+        cache = CheckpointCache(checkpoints or Path(scratch))
+        loop = ExtractionLoop(oracle, pool, run.settings, privileged, cache)
+        *_, last = loop.rounds()
+        return loop.final_copy(last)
+
+
+def _record(
+    loop: ExtractionLoop, oracle: Oracle, stopwatch: Stopwatch, folder: Path
+) -> AttackOutcome:
+    rounds = []
+    for state in loop.rounds():
+        state.knowledge.copy.save_checkpoint(records.round_checkpoint(folder, oracle.spent))
+        rounds.append(Round(queries=oracle.spent, seconds=stopwatch.lap(f"{oracle.spent}")))
+    copy = loop.final_copy(state)
+    seconds = stopwatch.lap(f"{oracle.spent} final")
+    records.write_members(folder, state.knowledge.pool, loop.scorer.of_copy(state.knowledge))
+    copy.save_bundle(folder / records.COPY_FOLDER)
+    return AttackOutcome(
+        ending=oracle.stop or ("pool_spent" if oracle.remaining else "budget_spent"),
+        queries=oracle.spent,
+        seconds=seconds,
+        rounds=rounds,
+        trusted_scores=loop.trusts_scores(state.held),
+        hardware=hardware.describe(),
+        weighting=loop.weighting(state.held),
+    )
+
+
+def code_of(settings: AttackSettings) -> str:
+    """A digest of the code and pretrained weights that make this attack's copies."""
+    code = code_digest("attacker_client", package_of(settings.strategy))
+    return content_key(code, settings.network and settings.network.weights_digest())
