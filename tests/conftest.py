@@ -1,3 +1,5 @@
+import os
+
 import pytest
 import torch
 from hypothesis import settings
@@ -6,6 +8,7 @@ from mexmi_lab import prepare
 from mexmi_lab.preparation.truth import Truth
 from shared.datasets.pool import Pool
 from shared.models.bundle import Bundle
+from tests.support import forks
 from tests.support.postgres import Postgres
 from tests.support.processes import Server
 from tests.support.scenarios import TINY
@@ -18,6 +21,12 @@ torch.set_num_threads(1)  # As in the child processes, so that their figures equ
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
     parser.addoption("--no-skips", action="store_true", help="fail any test that would be skipped")
+
+
+def pytest_collection(session):
+    os.environ["OMP_NUM_THREADS"] = "1"
+    if "PYTEST_XDIST_WORKER" in os.environ or not session.config.getoption("numprocesses"):
+        forks.warm_up()
 
 
 def pytest_collection_modifyitems(config, items):
@@ -73,7 +82,7 @@ def digits(truth):
 @pytest.fixture(scope="session")
 def server(victim, tmp_path_factory):
     """One server with default settings. Each test takes a key of its own."""
-    with Server(victim.folder, tmp_path_factory.mktemp("server")) as running:
+    with Server(victim.folder, tmp_path_factory.mktemp("server"), fresh=True) as running:
         yield running
 
 

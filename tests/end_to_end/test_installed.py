@@ -1,4 +1,4 @@
-"""The package as an outsider gets it: a wheel, in an environment of its own, with the hub extra.
+"""The package as an outsider gets it: a wheel, in an environment of its own.
 
 These download three published models.
 """
@@ -7,6 +7,8 @@ import json
 import re
 import subprocess
 import sys
+import sysconfig
+import venv
 from pathlib import Path
 
 import numpy as np
@@ -21,26 +23,23 @@ from tests.support import processes
 from tests.support.processes import API_KEY, Server, environment, mexmi
 
 ROOT = Path(__file__).parents[2]
-ENVIRONMENT = ROOT / ".tools/installed"
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 
-def pip(*arguments):
-    subprocess.run([ENVIRONMENT / "bin/pip", "--quiet", *arguments], check=True)
-
-
 @pytest.fixture(scope="module", autouse=True)
 def installed(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("wheel")
-    if not ENVIRONMENT.exists():
-        subprocess.run([sys.executable, "-m", "venv", ENVIRONMENT], check=True)
-    pip("wheel", "--no-deps", "--wheel-dir", folder, ROOT)
-    (wheel,) = folder.glob("*.whl")
-    pip("uninstall", "--yes", "mexmi-lab")
-    pip("install", "--no-compile", f"{wheel}[hub]")
+    folder = tmp_path_factory.mktemp("installed")
+    venv.create(folder)
+    pip = [sys.executable, "-m", "pip", "--quiet", "--python", folder / "bin/python"]
+    subprocess.run([*pip, "install", "--no-deps", ROOT], check=True)
+    # The dependencies take gigabytes, so they are lent. The checkout, which a .pth names, is not.
+    (packages,) = folder.glob("lib/*/site-packages")
+    (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    where = [folder / "bin/python", "-P", "-c", "import shared; print(shared.__file__)"]
+    assert subprocess.check_output(where, text=True).startswith(str(packages))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(processes, "MEXMI", str(ENVIRONMENT / "bin/mexmi"))
+        patch.setattr(processes, "MEXMI", str(folder / "bin/mexmi"))
         yield
 
 
@@ -97,7 +96,6 @@ def test_a_timm_model_is_served_and_attacked(tmp_path):
         )
 
 
-# Run in the installed environment, which alone has transformers.
 THEIR_ANSWER = """
 import json, sys, transformers
 print(json.dumps(transformers.pipeline("image-classification", sys.argv[1])(sys.argv[2])))
@@ -108,7 +106,7 @@ def test_a_hugging_face_image_model_answers_a_photograph_as_its_own_library_does
     name, photograph = "microsoft/resnet-50", tmp_path / "china.png"
     Image.fromarray(load_sample_images().images[0]).save(photograph)
     mexmi("import", name, "--out", tmp_path / "b")
-    command = [ENVIRONMENT / "bin/python", "-c", THEIR_ANSWER, name, photograph]
+    command = [sys.executable, "-c", THEIR_ANSWER, name, photograph]
     theirs = json.loads(subprocess.check_output(command, env=environment()))[0]
     with Server(tmp_path / "b", tmp_path) as server:
         label, score = server.upload(photograph.read_bytes()).json()["scores"][0]

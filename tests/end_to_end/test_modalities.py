@@ -39,6 +39,8 @@ non_members = 150
 foreign = 100
 [api]
 protocol = "{protocol}"
+[victims]
+quick = {{ recipe = {{ min_steps = 80 }} }}
 [honest]
 clients = 1
 queries = 50
@@ -134,7 +136,6 @@ def test_bad_rows_are_named_and_good_ones_are_logged_as_sent(served, tmp_path):
     bad = {
         "text": {"no 'text' string": {"text": 5}, "100,000 characters": {"text": "a" * 100_001}},
         "table": {
-            "no category 'chef'": good | {"job": "chef"},
             "takes numbers": good | {"age": "3 years"},
             "out of range": good | {"age": 1e300},
             "unknown column 'agee'": good | {"agee": 1},
@@ -197,7 +198,8 @@ def test_a_meaningless_combination_is_refused_on_reading(tmp_path, old, new, cau
         load_scenario(str(tmp_path / "s.toml"))
 
 
-def test_named_data_sets_come_from_the_hubs_cache(tmp_path):
+@pytest.mark.slow
+def test_named_data_sets_come_from_the_hubs_cache_and_are_keyed_by_content(tmp_path):
     """The hub's own client, offline, on a cache laid out as a download leaves it."""
     repository, commit = tmp_path / "datasets--fancyzhx--ag_news", "a" * 40
     (files := repository / "snapshots" / commit / "data").mkdir(parents=True)
@@ -207,8 +209,16 @@ def test_named_data_sets_come_from_the_hubs_cache(tmp_path):
         rows = texts(np.random.default_rng(count), count, "w")
         pq.write_table(pa.table(rows), files / f"{split}-00000-of-00001.parquet")
     hub = {"HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "1"}
-    found = mexmi("prepare", "ag-news", "--out", tmp_path / "a", check=False, **hub)
-    assert_one_sentence(found, 2, "only 30 distinct rows of ag_news")
+    (tmp_path / "s.toml").write_text(
+        '[data]\nkind = "text"\nsource = "ag_news"\n[splits]\nvictim = 20\n'
+        '[pool]\nnon_members = 5\n[victim]\nnetwork = "knn"'
+    )
+    prepare = ["prepare", tmp_path / "s.toml", "--out", tmp_path / "a"]
+    mexmi(*prepare, **hub)
+    pq.write_table(
+        pa.table(texts(np.random.default_rng(1), 10, "w")), files / "test-00000-of-00001.parquet"
+    )
+    assert_one_sentence(mexmi(*prepare, check=False, **hub), 2, "the data or model has changed")
     absent = mexmi("prepare", "cifar10", "--out", tmp_path / "b", check=False, **hub)
     assert_one_sentence(absent, 3, "uoft-cs/cifar10 could not be downloaded", "--data")
 

@@ -8,11 +8,13 @@ import sys
 import time
 from contextlib import closing
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 import httpx
 import psutil
 
 from shared.protocols import tensors
+from tests.support.forks import Fork
 
 MEXMI = str(Path(sys.executable).with_name("mexmi"))
 API_KEY = "test-api-key"
@@ -26,11 +28,18 @@ def environment(**variables):
     return {name: value for name, value in merged.items() if value is not None}
 
 
-def mexmi(*arguments, check=True, cwd=None, **variables):
-    command = [MEXMI, *map(str, arguments)]
-    done = subprocess.run(
-        command, env=environment(**variables), cwd=cwd, capture_output=True, text=True
-    )
+def start(arguments, variables, fresh, **places):
+    """A fork, unless a new interpreter is asked for or would read a variable as it starts."""
+    fresh = fresh or not all(name.startswith(("MEXMI_", "TMPDIR")) for name in variables)
+    kind = subprocess.Popen if fresh or Path(MEXMI).parent != Path(sys.executable).parent else Fork
+    return kind([MEXMI, *map(str, arguments)], env=environment(**variables), **places)
+
+
+def mexmi(*arguments, check=True, cwd=None, fresh=False, **variables):
+    with NamedTemporaryFile() as out, NamedTemporaryFile() as errors:
+        code = start(arguments, variables, fresh, cwd=cwd, stdout=out, stderr=errors).wait()
+        texts = (Path(file.name).read_text() for file in (out, errors))
+        done = subprocess.CompletedProcess(arguments, code, *texts)
     assert not check or done.returncode == 0, done.stderr
     return done
 
@@ -74,18 +83,14 @@ def is_ready(url):
 class Server:
     """`mexmi serve` on a free port, writing its output to a file in `folder`."""
 
-    def __init__(self, victim, folder, *options, database=None, port=0, **variables):
+    def __init__(self, victim, folder, *options, database=None, port=0, fresh=False, **variables):
         self.database = database or f"sqlite:///{folder}/ledger.db"
         self.log_path = folder / f"server-{time.monotonic_ns()}.log"
         keys = {"MEXMI_API_KEY": API_KEY, "MEXMI_ADMIN_KEY": ADMIN_KEY, "TMPDIR": str(folder)}
         arguments = [*filter(None, [victim]), "--port", port, "--database", self.database, *options]
         with self.log_path.open("w") as log:
-            self.process = subprocess.Popen(
-                [MEXMI, "serve", *map(str, arguments)],
-                env=environment(**keys | variables),
-                cwd=folder,
-                stdout=log,
-                stderr=log,
+            self.process = start(
+                ["serve", *arguments], keys | variables, fresh, cwd=folder, stdout=log, stderr=log
             )
         self.client = httpx.Client(timeout=60, verify=False)
         try:

@@ -8,15 +8,16 @@ import numpy as np
 import pytest
 
 from attacker_client.client.journal import Journal
+from attacker_client.client.journal_record import ServiceMark, new_run_id
 from attacker_client.extraction import records
-from attacker_client.extraction.loop import PrivilegedInputs, copy_after
+from attacker_client.extraction.loop import PrivilegedInputs
+from attacker_client.extraction.running import copy_after
 from attacker_client.extraction.settings import AttackSettings
 from attacker_client.scorers.unsupervised import judge_by_threshold
 from shared.datasets.pool import Pool
 from shared.errors import InputError
 from shared.files import read_array
-from shared.learning.checkpoints import load_weights
-from shared.learning.training import predict
+from shared.learning.checkpoints import load_checkpoint
 from shared.models.bundle import Bundle
 from shared.protocols.answers import Answers
 from tests.support.attacks import run
@@ -41,11 +42,19 @@ def test_journal_and_server_agree_and_calibration_is_paid_for(finished, server):
     assert [point.queries for point in outcome.rounds] == [80, 130, 180, 230, 280, 300]
 
 
-def test_the_referee_remakes_an_earlier_copy_without_writing_to_the_attack(finished, pool):
+def test_the_referee_remakes_the_copy_of_an_attack_stopped_early(finished, server, pool, tmp_path):
     folder = finished[0]
     before = set(folder.rglob("*"))
-    copy_after(100, pool, folder, PrivilegedInputs())
+    remade = copy_after(130, pool, folder, PrivilegedInputs()).probabilities(pool.inputs)
     assert set(folder.rglob("*")) == before
+
+    run(server.url, server.new_key(quota=130)["secret"], pool, tmp_path)
+    stopped, whole = (
+        load_checkpoint(each / "copy", pool.task).probabilities(pool.inputs)
+        for each in (tmp_path, folder)
+    )
+    assert np.array_equal(remade, stopped)
+    assert not np.allclose(remade, whole, atol=0.01)
 
 
 @pytest.mark.parametrize("budget", [1, 101])
@@ -58,8 +67,8 @@ def test_it_selects_the_least_certain_of_the_pre_filters_shortlist(finished, poo
     folder = finished[0]
     shortlist = read_array(records.round_shortlist(folder, 80))
     chosen = pool.rows(Journal(folder).asks["round-1"].ids)
-    copy = load_weights(records.round_weights(folder, 80), pool.task)
-    probabilities = predict(copy, pool.task.inputs, pool.inputs)
+    copy = load_checkpoint(records.round_checkpoint(folder, 80), pool.task)
+    probabilities = copy.probabilities(pool.inputs)
     entropy, confidence = -(probabilities * np.log(probabilities)).sum(1), probabilities.max(1)
     left_out = np.setdiff1d(np.arange(600), [*shortlist, *pool.rows(queried(folder)[:50])])
     assert set(chosen) < set(shortlist)
@@ -86,9 +95,7 @@ def test_the_post_filter_changes_the_copy_only_through_its_weight(server, pool, 
 
 def test_the_copy_is_a_bundle_that_can_be_served(finished, pool, tmp_path):
     copy = finished[0] / "copy"
-    trained = predict(
-        load_weights(copy / "network.safetensors", pool.task), pool.task.inputs, pool.inputs
-    )
+    trained = load_checkpoint(copy, pool.task).probabilities(pool.inputs)
     assert np.allclose(Bundle(copy).probabilities(pool.inputs), trained, atol=0.05)
     with Server(copy, tmp_path) as server:
         assert server.infer(pool.inputs[:3]).status_code == 200
@@ -164,8 +171,12 @@ def test_a_small_pool_runs_out(server, key, pool, tmp_path):
 
 def test_another_service_is_refused_but_a_moved_one_is_not(pool, tmp_path):
     def begin(url, key):
-        mark = records.ServiceMark.of(url, key)
-        return records.RunRecord.begin(tmp_path, AttackSettings(budget=9), pool, None, mark)
+        return records.RunRecord(
+            run_id=new_run_id(),
+            settings=AttackSettings(budget=9),
+            pool_digest=pool.digest,
+            service=ServiceMark.of(url, key),
+        ).begin(tmp_path)
 
     first = begin("http://a", "key")
     journal = Journal(tmp_path)
@@ -181,3 +192,14 @@ def test_a_pool_of_the_wrong_shape_is_refused(prepared, pool, tmp_path):
     np.save(folder / "inputs.npy", pool.inputs / np.float32(255))
     with pytest.raises(InputError, match="holds float32"):
         Pool.read(folder)
+
+
+def test_after_an_upgrade_the_copy_is_trained_again_and_nothing_is_paid_twice(
+    finished, server, pool, tmp_path
+):
+    folder = shutil.copytree(finished[0], tmp_path / "run")
+    finished[2].replace(code="other code").write(folder)
+    shutil.rmtree(folder / "copy")
+    assert run(server.url, finished[1], pool, folder).code == finished[2].code
+    assert Bundle(folder / "copy").record == Bundle(finished[0] / "copy").record
+    assert server.used(finished[1]) == 300

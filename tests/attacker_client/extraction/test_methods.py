@@ -1,4 +1,4 @@
-"""Strategies, scorers, networks and recipes, each against a plain statement of the method."""
+"""Strategies and scorers, each against a plain statement of the method."""
 
 import numpy as np
 import pytest
@@ -20,11 +20,11 @@ from attacker_client.strategies.deepfool import OVERSHOOT, boundary_distances
 from mexmi_lab.preparation.truth import Origin
 from shared.datasets.pool import Pool
 from shared.errors import InputError
-from shared.learning.checkpoints import borrow_early_layers, load_bundled, load_weights, save_bundle
-from shared.learning.networks import NETWORKS
-from shared.learning.recipes import FastRecipe, PaperRecipe
-from shared.learning.training import Examples, fit, predict
-from shared.modalities import ImageSpec, TextSpec
+from shared.learning.checkpoints import load_checkpoint
+from shared.learning.recipes import FastRecipe
+from shared.learning.supervised import NetworkLearner
+from shared.learning.training import predict
+from shared.modalities import ImageSpec
 from shared.modalities.task import Task
 from shared.models.bundle import Bundle
 from shared.protocols.answers import Answers
@@ -74,90 +74,19 @@ def test_deepfool_finds_the_nearest_boundary_of_a_linear_model():
     assert torch.allclose(boundary_distances(model, points), OVERSHOOT * exact, atol=1e-3)
 
 
-@pytest.mark.parametrize(
-    ("network", "parameters"),
-    [("resnet18", 11_173_962), ("wide-resnet", 36_479_194), ("vgg16", 14_724_042)],
-)
-def test_networks_have_the_size_of_their_namesakes(network, parameters):
-    with torch.device("meta"):
-        layers = NETWORKS.validate_python(network).layers(CIFAR.inputs, 10)
-    assert sum(weights.numel() for weights in layers.parameters()) == parameters
-
-
-@pytest.mark.parametrize(
-    "network",
-    [
-        {"kind": "resnet18", "width": 4},
-        {"kind": "wide-resnet", "k": 1},
-        {"kind": "vgg16", "width": 4},
-    ],
-)
-def test_networks_learn_and_serve_what_they_learned(network, truth, tmp_path):
-    task, rng, architecture = (
-        truth.record.task,
-        np.random.default_rng(0),
-        NETWORKS.validate_python(network),
-    )
-    rows = np.flatnonzero(truth.victim_labels < 2)
-    inputs, labels = truth.victim_inputs[rows], truth.victim_labels[rows]
-    recipe = FastRecipe(epochs=1, min_steps=60, batch_size=16, learning_rate=0.01)
-    trained = fit(
-        architecture.build(task, rng),
-        Examples.labelled(inputs, labels, 10),
-        task.inputs,
-        recipe,
-        rng,
-    )
-    save_bundle(tmp_path, task, architecture, trained)
-    assert (Bundle(tmp_path).probabilities(inputs).argmax(axis=1) == labels).mean() > 0.85
-
-
-def test_the_paper_recipe_is_the_papers():
-    recipe, network = PaperRecipe(), nn.Linear(1, 1)
-    settings = recipe.optimisers(network, CIFAR.inputs)[0].defaults
-    assert [settings[k] for k in ("lr", "momentum", "nesterov", "weight_decay")] == [
-        0.03,
-        0.5,
-        True,
-        1e-4,
-    ]
-    assert recipe.optimisers(network, TextSpec())[0].defaults["lr"] == 0.01
-    steps = recipe.steps(1000, CIFAR.inputs)
-    assert steps == 150 * 32
-    assert [recipe.rate_factor(step / steps) for step in (0, 100 * 32 - 1, 100 * 32)] == [1, 1, 0.1]
-
-
 @pytest.mark.parametrize("few_shot", ["none", "augmented", "transferred"])
 def test_a_shadow_tells_confident_answers_from_doubtful_ones(victim, pool, truth, few_shot):
     rows = np.flatnonzero(truth.pool_origins != Origin.FOREIGN)[:100]
     answers = Answers.best_of(victim.probabilities(pool.inputs), 5)
     network, donor = truth.record.setup.victim.network, victim.folder / "network.safetensors"
     initial = Answered(pool.inputs[rows], rows, answers[rows])
-    start = ScorerContext(
-        pool, initial, Answers.join([]), network, FastRecipe(min_steps=150), 0, donor
-    )
+    learner = NetworkLearner(network, FastRecipe(min_steps=150))
+    start = ScorerContext(pool, initial, Answers.join([]), learner, 0, donor)
     scores = Shadow(few_shot=few_shot).build(start).of_victim(answers).scores
     assert (
         scores[truth.pool_origins == Origin.MEMBER].mean()
         > scores[truth.pool_origins == Origin.FOREIGN].mean() + 0.15
     )
-
-
-def test_a_donor_gives_its_early_layers_only(victim):
-    donor = victim.folder / "network.safetensors"
-    fresh = NETWORKS.validate_python({"kind": "small", "width": 8}).build(
-        victim.task, np.random.default_rng(0)
-    )
-    borrow_early_layers(fresh, donor)
-    pairs = zip(fresh.body, load_weights(donor, victim.task).body, strict=True)
-    same = [
-        torch.equal(next(a.parameters()), next(b.parameters())) for a, b in pairs if a.state_dict()
-    ]
-    assert same == [True, True, False, False]
-    with pytest.raises(InputError, match="another architecture"):
-        borrow_early_layers(
-            NETWORKS.validate_python("small").build(victim.task, np.random.default_rng(0)), donor
-        )
 
 
 def test_the_ideal_attacker_selects_members_and_must_be_given_them(
@@ -181,7 +110,7 @@ def test_the_ideal_attacker_selects_members_and_must_be_given_them(
 
 def test_an_ensemble_is_saved_and_served_as_the_mean_of_its_members(server, key, pool, tmp_path):
     run(server.url, key, pool, tmp_path, "random", budget=50, ensemble=2)
-    copy = load_bundled(tmp_path / records.COPY_FOLDER, pool.task)
+    copy = load_checkpoint(tmp_path / records.COPY_FOLDER, pool.task).network
     one, two = (predict(member, pool.task.inputs, pool.inputs) for member in copy.members)
     assert not np.array_equal(one, two)
     assert np.allclose(

@@ -14,7 +14,8 @@ from mexmi_lab import InputError, attack, audit, evaluate, prepare
 from mexmi_lab.preparation.truth import Truth
 from mexmi_lab.scoring.audit_results import Audit
 from shared.datasets import ReadOptions, load_dataset
-from shared.learning.classical import Knn, LogisticRegression, RandomForest, Svm, save_classical
+from shared.learning.classical import Knn, LogisticRegression, RandomForest, Svm
+from shared.learning.learner import Examples
 from shared.modalities import TextSpec
 from shared.modalities.task import Task
 from shared.models.bundle import Bundle
@@ -144,11 +145,11 @@ def test_each_score_on_a_worked_example():
 )
 def test_served_probabilities_equal_scikit_learns(model, tmp_path):
     data = load_dataset("breast-cancer", None, ReadOptions(kind="table"))
-    estimator = model.fit(data.task, data.inputs[:400], data.labels[:400], np.random.default_rng(0))
-    save_classical(tmp_path, data.task, estimator)
-    expected = estimator.predict_proba(data.task.inputs.vectors(data.inputs[400:])).astype(
-        np.float32
-    )
+    examples = Examples.labelled(data.task, data.inputs[:400], data.labels[:400])
+    fitted = model.fit(examples, np.random.default_rng(0))
+    fitted.save_bundle(tmp_path)
+    vectors = data.task.inputs.vectors(data.inputs[400:])
+    expected = fitted.estimator.predict_proba(vectors).astype(np.float32)
     assert np.array_equal(Bundle(tmp_path).probabilities(data.inputs[400:]), expected)
     with Server(tmp_path, tmp_path, "--decimals", 9) as server:
         served = Answers(**outputs_of(server.infer(data.inputs[400:])))

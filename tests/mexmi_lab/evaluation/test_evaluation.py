@@ -11,6 +11,10 @@ import psutil
 import pytest
 
 from mexmi_lab import InputError, evaluate, load_scenario
+from mexmi_lab.scenario.gate import Gate
+from mexmi_lab.scoring.decisions import decide
+from mexmi_lab.scoring.gate import judge
+from mexmi_lab.scoring.intervals import Interval
 from mexmi_lab.scoring.results import Results
 from tests.support.browser import browser_page
 from tests.support.processes import (
@@ -49,7 +53,7 @@ def evaluated(prepared, tmp_path_factory):
     (folder / "shared/__init__.py").write_text("raise RuntimeError")
     (folder / "s.toml").write_text(DEFENDED)
     return with_models_of(prepared, folder / "out"), mexmi(
-        "evaluate", "s.toml", "--out", "out", cwd=folder
+        "evaluate", "s.toml", "--out", "out", cwd=folder, fresh=True
     )
 
 
@@ -73,11 +77,9 @@ def test_the_decision_table_shows_what_each_defence_does(evaluated):
     plain, dearer, quota, block = Results.read(evaluated[0]).decisions
     assert dearer.change.value == 0
     assert "'dearer'" in re.search(r"- (.*) made no measurable difference", evaluated[1].stdout)[1]
-    assert (
-        dearer.reached.money.value
-        == 2 * plain.reached.money.value
-        == 4 * plain.reached.queries.value / 1000
-    )
+    queries = Results.read(evaluated[0]).runs[0].curve[0].queries
+    assert (plain.reached.queries.value, queries) == (100, 100)
+    assert (plain.reached.money.value, dearer.reached.money.value) == (0.2, 0.4)
     assert plain.alarm_queries.value == block.alarm_queries.value < 250
     assert (plain.accuracy_change.value, plain.false_alarms.value) == (0, 0)
     assert quota.accuracy_change.value == pytest.approx(-0.47, abs=0.04)  # Half go unanswered.
@@ -90,6 +92,39 @@ def test_the_decision_table_shows_what_each_defence_does(evaluated):
         "fidelity",
         plain.fidelity.value,
     )
+
+
+def test_a_row_names_the_best_real_attacker_over_its_seeds(evaluated):
+    condition = Results.read(evaluated[0]).arenas[0]
+    (run,) = condition.runs
+
+    def attacker(name, *fidelities, ideal=False):
+        same = {"attacker": name, "settings": run.settings | {"ideal": ideal}}
+        return [
+            run.replace(seed=seed, fidelity=Interval.around(value), **same)
+            for seed, value in enumerate(fidelities)
+        ]
+
+    runs = attacker("lucky", 0.9, 0.5) + attacker("steady", 0.7, 0.8)
+    runs += attacker("told", 0.99, 0.99, ideal=True)
+    (row,) = decide([condition.replace(runs=runs)], 0.3)
+    assert (row.attacker, row.seeds, row.fidelity.value) == ("steady", 2, 0.75)
+
+
+def test_a_flagged_honest_client_fails_the_gate(evaluated):
+    condition = Results.read(evaluated[0]).arenas[0]
+    (run,) = condition.runs
+    flagged = [condition.replace(runs=[run.replace(honest=run.honest.replace(flagged=1))])]
+    (check,) = judge(Gate(max_false_alarms=0.4), flagged, decide(flagged, 0.3))
+    assert (check.passed, check.finding) == (False, "max_false_alarms is 0.4; found 0.500")
+
+
+@pytest.mark.parametrize(("limit", "passed"), [(0.05, False), (0.1, True)])
+def test_the_gate_on_members_found_reads_that_figure(evaluated, limit, passed):
+    results = Results.read(evaluated[0])
+    row = results.decisions[0].replace(member_tpr=Interval.around(0.08))
+    (check,) = judge(Gate(max_member_tpr=limit), results.arenas[:1], [row])
+    assert check.passed == passed
 
 
 def test_the_report_stands_alone_and_holds_no_id_or_key(evaluated):
@@ -136,6 +171,7 @@ def test_a_change_recomputes_exactly_what_it_affects(evaluated, tmp_path):
             0,
         ),
         ("max_fidelity = 0.01", 1),
+        ("max_member_tpr = 0.5\nmax_false_alarms = 0", 0),
         ("max_accuracy_loss = 0.01", 1),
         ("max_accuracy_loss = 0.01\ndefence = 'block'", 0),
     ],
@@ -156,6 +192,8 @@ def test_a_skipped_or_failed_cell_never_passes_and_loses_no_other(evaluated, tmp
     (condition,) = (results := evaluate(lone, out)).arenas
     assert (results.exit_code, len(condition.runs)) == (3, 1)
     assert "diverged" in condition.missing[0].reason
+    (log,) = out.glob("cells/*/cell.log")
+    assert re.search(r"Traceback.*training\.py.*diverged", log.read_text(), re.DOTALL)
 
 
 def test_a_dry_run_counts_and_runs_nothing(tmp_path):

@@ -22,7 +22,8 @@ from torch import nn
 from mexmi_lab import InputError, evaluate, import_model, init, load_scenario
 from mexmi_lab.preparation.preflight import check_labels
 from mexmi_lab.scoring.results import Results
-from shared.learning.checkpoints import export_onnx, load_weights
+from shared.learning.checkpoints import load_checkpoint
+from shared.learning.onnx_export import export_onnx
 from shared.models.bundle import Bundle
 from tests.support.processes import API_KEY, Server, assert_one_sentence, environment, mexmi
 from tests.support.scenarios import QUICK_ATTACK
@@ -45,7 +46,7 @@ class Theirs(nn.Module):
 @pytest.fixture(scope="module")
 def exported(victim, truth, tmp_path_factory):
     folder = tmp_path_factory.mktemp("exported")
-    network = load_weights(victim.folder / "network.safetensors", victim.task)
+    network = load_checkpoint(victim.folder, victim.task).network
     export_onnx(
         Theirs(network, True), {"x": torch.zeros(2, 1, 28, 28)}, {0: "n"}, folder / "first.onnx"
     )

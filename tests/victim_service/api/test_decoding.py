@@ -22,6 +22,8 @@ from victim_service.policy import AnswerPolicy
 SPEC = ImageSpec(height=8, width=8, channels=1)
 TASK = Task(classes=("a", "b"), inputs=SPEC)
 
+FORM = {"content-type": "multipart/form-data; boundary=b"}
+
 anything = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5),
     lambda inner: (
@@ -59,6 +61,11 @@ message = objects(
 )
 
 
+def form_with(image):
+    heading = b'--b\r\nContent-Disposition: form-data; name="images"; filename="a"\r\n\r\n'
+    return heading + SPEC.to_upload(image).content + b"\r\n--b--\r\n"
+
+
 def decode_or_refuse(protocol, body, headers):
     with contextlib.suppress(InputError):
         call = protocol.decode(body, headers)
@@ -66,6 +73,22 @@ def decode_or_refuse(protocol, body, headers):
         assert call.reply(
             AnswerPolicy().apply(np.full((len(call.inputs), 2), 0.5, np.float32))
         ).body
+
+
+images = arrays.arrays(np.uint8, st.integers(1, 3).map(lambda rows: (rows, *SPEC.shape)))
+
+
+@given(images, st.booleans())
+def test_the_v2_decoder_accepts_what_is_valid(inputs, binary):
+    body, length = tensors.encode({}, "inputs", {"x": inputs}, ["x"] if binary else [])
+    call = V2(TASK).decode(body, {tensors.LENGTH_HEADER: str(length)} if binary else {})
+    assert np.array_equal(call.inputs, inputs)
+
+
+@given(images)
+def test_the_upload_decoder_accepts_what_is_valid(inputs):
+    call = ModelArts(TASK).decode(form_with(inputs[0]), FORM)
+    assert np.array_equal(call.inputs, inputs[:1])
 
 
 @settings(max_examples=600)
@@ -81,14 +104,10 @@ def test_the_v2_decoder(message, tail, length):
 @settings(max_examples=300)
 @given(st.lists(st.tuples(st.integers(0, 250), st.binary(max_size=3)), max_size=3))
 def test_the_upload_decoder(edits):
-    png = SPEC.to_upload(SPEC.noise(1, np.random.default_rng(0))[0]).content
-    body = bytearray(b'--b\r\nContent-Disposition: form-data; name="images"; filename="a"\r\n\r\n')
-    body += png + b"\r\n--b--\r\n"
+    body = bytearray(form_with(SPEC.noise(1, np.random.default_rng(0))[0]))
     for position, replacement in edits:
         body[position : position + 1] = replacement
-    decode_or_refuse(
-        ModelArts(TASK), bytes(body), {"content-type": "multipart/form-data; boundary=b"}
-    )
+    decode_or_refuse(ModelArts(TASK), bytes(body), FORM)
 
 
 @given(

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from mexmi_lab.preparation.truth import Origin
 from shared.errors import InputError
+from tests.support.detectors import feed
 from tests.support.processes import Server, wait_until
-from tests.victim_service.detectors.test_prada import feed
 from victim_service.detectors import Confidence
 from victim_service.detectors.confidence import HONEST_SHARE, ConfidenceCalibration, confidence_of
 from victim_service.detectors.pooled import suspects

@@ -70,7 +70,7 @@ def test_replicas_agree_and_block_at_the_same_query(victim, digits, postgres, tm
     stream = digits[[*range(300), *range(200)]]
     with (
         Server(victim.folder, tmp_path, *options, database=url) as one,
-        Server(victim.folder, tmp_path, *options, "--workers", 2, database=url) as two,
+        Server(victim.folder, tmp_path, *options, "--workers", 2, database=url, fresh=True) as two,
     ):
         statuses = [
             (one, two)[turn % 2].infer(stream[10 * turn : 10 * turn + 10]).status_code

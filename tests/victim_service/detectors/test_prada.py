@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from benchmarks.plain_prada import PlainPrada
 from shared.datasets import load_dataset
+from tests.support.detectors import feed
 from victim_service.detectors import Prada
 from victim_service.detectors.prada import PERIOD, PradaCalibration
 
@@ -23,14 +24,6 @@ def mnist():
     rows = np.arange(5000) * 1237 % 5000
     return dataset.inputs[rows].reshape(5000, -1), np.eye(10, dtype=np.float32)[
         dataset.labels[rows]
-    ]
-
-
-def feed(detector, features, scores, size):
-    return [
-        alarm
-        for start in range(0, len(features), size)
-        for alarm in detector.observe(features[start : start + size], scores[start : start + size])
     ]
 
 
