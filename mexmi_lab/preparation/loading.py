@@ -11,7 +11,7 @@ from shared.datasets import Dataset, load_foreign, read_rows, source_digest, tab
 from shared.datasets.cells import label_text
 from shared.errors import InputError
 from shared.files import content_key
-from shared.modalities import Inputs
+from shared.modalities import Inputs, TableSpec
 from shared.modalities.task import Task
 from shared.models.bundle import BundleRecord
 from shared.randomness import stream
@@ -59,6 +59,9 @@ def load(
         return _marked(dataset, ~dataset.is_test)
     if isinstance(data.trained_on, str):
         rows = read_rows(data.trained_on, folder, data)[:1]
+        if task is None and isinstance(own := dataset.task.inputs, TableSpec):
+            widened = dataset.task.replace(inputs=tables.with_categories_of(rows, own, data))
+            dataset = replace(dataset, task=widened)
         return _joined(dataset, to_dataset(rows, data, dataset.task.inputs, dataset.task.classes))
     return dataset
 

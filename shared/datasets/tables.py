@@ -24,6 +24,19 @@ def spec_of(parts: Sequence[Rows], options: ReadOptions) -> TableSpec:
     return spec_with(dict.fromkeys(names), parts, options)
 
 
+def with_categories_of(parts: Sequence[Rows], spec: TableSpec, options: ReadOptions) -> TableSpec:
+    """New categories go last, so that rows which were read with `spec` stay valid."""
+    columns = list(spec.columns)
+    for index, column in enumerate(columns):
+        if isinstance(column, CategoryColumn):
+            (found,) = spec_with({column.name: "category"}, parts, options).columns
+            assert isinstance(found, CategoryColumn)
+            known = set(map(fold, column.values))
+            new = [value for value in found.values if fold(value) not in known]
+            columns[index] = column.replace(values=(*column.values, *new))
+    return spec.replace(columns=columns)
+
+
 def spec_with(
     kinds: Mapping[str, str | None], parts: Sequence[Rows], options: ReadOptions
 ) -> TableSpec:

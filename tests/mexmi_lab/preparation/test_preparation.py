@@ -8,10 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mexmi_lab import prepare
+from mexmi_lab.preparation import loading
 from mexmi_lab.preparation.splitting import split
 from mexmi_lab.preparation.truth import Origin
 from mexmi_lab.scenario.schema import built_in_names, load_scenario
-from mexmi_lab.scenario.setup import Setup
+from mexmi_lab.scenario.setup import Data, Setup
 from shared.datasets import Dataset
 from shared.datasets.pool import Pool
 from shared.errors import InputError
@@ -122,3 +123,14 @@ def test_a_newer_format_is_refused_by_number(prepared, tmp_path):
     record.write_text(record.read_text().replace('"format": 1', '"format": 7'))
     with pytest.raises(InputError, match="has format 7"):
         Pool.read(tmp_path / "pool")
+
+
+def test_a_category_of_the_training_rows_alone_is_read(tmp_path):
+    (tmp_path / "unseen.csv").write_text("job,label\nclerk,a\npilot,b\n")
+    (tmp_path / "train.csv").write_text("job,label\ndiver,a\nnurse,b\n")
+    data = Data(
+        kind="table", source=str(tmp_path / "unseen.csv"), trained_on=str(tmp_path / "train.csv")
+    )
+    dataset = loading.load(data, None, None)
+    jobs = [dataset.task.inputs.to_record(row)["job"] for row in dataset.inputs]
+    assert sorted(jobs) == ["clerk", "diver", "nurse", "pilot"]
