@@ -1,5 +1,6 @@
 """What the commands do, as functions. Each writes the same files and returns its record."""
 
+import tempfile
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
@@ -126,7 +127,9 @@ def score(prepared: Place, attacks: Sequence[Place], database: str, out: Place) 
     names = [Path(path).resolve().name for path in attacks]
     if len(set(names)) < len(names):  # Equal names would be read as seeds of one attacker.
         names = list(map(str, attacks))
-    with Database.open(database, create=False) as ledger:
+    target = Scenario.model_fields["target_fidelity"].default
+    with Database.open(database, create=False) as ledger, tempfile.TemporaryDirectory() as scratch:
+        caches = extraction.Caches(Path(scratch), Path(prepared, extraction.ENCODERS))
         referee = Referee(Path(prepared), ledger)
         condition = Condition(
             name=ONLY_DEFENCE,
@@ -136,10 +139,10 @@ def score(prepared: Place, attacks: Sequence[Place], database: str, out: Place) 
             price=0,
             prepared=referee.truth.record.shareable(),
             runs=[
-                referee.score(name, Path(path)) for name, path in zip(names, attacks, strict=True)
+                referee.score(name, Path(path), caches, target)
+                for name, path in zip(names, attacks, strict=True)
             ],
         )
-    target = Scenario.model_fields["target_fidelity"].default
     results = Results(
         version=version("mexmi-lab"),
         provenance=provenance(),

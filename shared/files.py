@@ -52,6 +52,17 @@ def copy_file(source: Path, path: Path) -> None:
         shutil.copyfile(source, scratch)
 
 
+def link_file(source: Path, path: Path) -> None:
+    """For a large file that never changes: a second name for it, or on another disk a copy."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.exists() and path.samefile(source):
+        return
+    try:
+        path.hardlink_to(source)
+    except OSError:
+        copy_file(source, path)
+
+
 def open_to_append(path: Path) -> BinaryIO:
     """A new file is readable by its owner only."""
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -4,6 +4,7 @@ from functools import cache
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
+from types import ModuleType
 
 from shared.config import StrictModel
 from shared.files import content_key
@@ -75,3 +76,8 @@ def _source_digest(package: str) -> str:
 def package_of(setting: object) -> str:
     """Where a perturbation, detector or strategy comes from, which may be a plug-in."""
     return type(setting).__module__.partition(".")[0]
+
+
+def file_code_digest(module: ModuleType) -> str:
+    """For costly results that one module makes, and that other changes need not invalidate."""
+    return content_key(repr(library_versions()), repr(Path(str(module.__file__)).read_bytes()))

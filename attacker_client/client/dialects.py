@@ -19,6 +19,7 @@ from shared.protocols.scores import as_probabilities
 BATCH_ROWS = 256
 BATCH_BYTES = 2 << 20
 """Of raw inputs, which JSON makes about four times as large."""
+_LARGEST = 16
 _LABEL_FIELDS = ("predicted_label", "predict_label", "predict_result", "predictioncol")
 """ModelArts' manual uses all of these."""
 
@@ -29,13 +30,17 @@ class Dialect(Protocol):
     def ask(self, inputs: Inputs, idempotency_key: str) -> Answers: ...
 
 
-def dialect_for(connection: Connection, task: Task) -> Dialect:
-    path = v2_model_path(connection)
-    return V2(connection, task, path) if path else ModelArts(connection, task)
+def dialect_for(connection: Connection, task: Task, largest_batches: bool = False) -> Dialect:
+    """Where a batch is too large for the service, the oracle halves it."""
+    path, scale = v2_model_path(connection), _LARGEST if largest_batches else 1
+    return V2(connection, task, path, scale) if path else ModelArts(connection, task, scale)
 
 
 class V2:
-    def __init__(self, connection: Connection, task: Task, model_path: str) -> None:
+    def __init__(
+        self, connection: Connection, task: Task, model_path: str, batch_scale: int
+    ) -> None:
+        self._batch_scale = batch_scale
         self._connection = connection
         self._task = task
         self._io_spec = task.wire or IoSpec()
@@ -43,7 +48,8 @@ class V2:
 
     def batch_rows(self, inputs: Inputs) -> int:
         widening = 4 if self._io_spec.scale else 1
-        return int(np.clip(BATCH_BYTES // (widening * inputs[:1].nbytes), 1, BATCH_ROWS))
+        rows = np.clip(BATCH_BYTES // (widening * inputs[:1].nbytes), 1, BATCH_ROWS)
+        return self._batch_scale * int(rows)
 
     def ask(self, inputs: Inputs, idempotency_key: str) -> Answers:
         given = self._tensors(inputs)
@@ -128,13 +134,14 @@ class V2:
 
 
 class ModelArts:
-    def __init__(self, connection: Connection, task: Task) -> None:
+    def __init__(self, connection: Connection, task: Task, batch_scale: int) -> None:
+        self._batch_scale = batch_scale
         self._connection = connection
         self._task = task
         self._io_spec = task.wire or IoSpec()
 
     def batch_rows(self, inputs: Inputs) -> int:
-        return 1 if self._task.inputs.travels_as_file else BATCH_ROWS
+        return 1 if self._task.inputs.travels_as_file else self._batch_scale * BATCH_ROWS
 
     def ask(self, inputs: Inputs, idempotency_key: str) -> Answers:
         spec, headers = self._task.inputs, {"idempotency-key": idempotency_key}

@@ -66,12 +66,13 @@ class Oracle:
         budget: int,
         run_id: str,
         on_answers: Callable[[int], None],
+        spare_keys: bool = False,
     ) -> None:
         self.spent = 0
         self.stop: Stop | None = None
         self._dialects = dialects
         self._refused: set[int] = set()
-        self._share = -(-budget // max(len(dialects), 1))
+        self._share = budget if spare_keys else -(-budget // max(len(dialects), 1))
         self._journal = journal
         self._pool = pool
         self._budget = budget

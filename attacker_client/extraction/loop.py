@@ -10,16 +10,18 @@ import numpy as np
 
 from attacker_client.client.oracle import Answered, Oracle, Queries
 from attacker_client.extraction import records
-from attacker_client.extraction.perturbation import looks_perturbed, scores_help
 from attacker_client.extraction.records import Weighting
 from attacker_client.extraction.settings import AttackSettings
+from attacker_client.extraction.toolkit import Toolkit
 from attacker_client.scorers import FittedScorer, ScorerContext
 from attacker_client.strategies import Knowledge
 from shared.datasets.pool import Pool
 from shared.errors import InputError
 from shared.files import write_array
+from shared.learning.encoder_cache import EncoderCache
 from shared.learning.learner import Examples, Model, Unlabelled
 from shared.learning.network_model import borrow_early_layers
+from shared.learning.perturbation import looks_perturbed
 from shared.learning.supervised import NetworkLearner
 from shared.learning.training_job import CheckpointCache, TrainingJob
 from shared.modalities.task import Task
@@ -54,13 +56,12 @@ class PrivilegedInputs:
 class RoundState:
     """The answers held after a round. Its copy is trained only if something reads it."""
 
-    pool: Pool
     held: Answered
-    train: Callable[[], Model]
+    learn: Callable[[], Knowledge]
 
     @cached_property
     def knowledge(self) -> Knowledge:
-        return Knowledge(self.pool, self.held, self.train())
+        return self.learn()
 
 
 class ExtractionLoop:
@@ -73,6 +74,7 @@ class ExtractionLoop:
         settings: AttackSettings,
         privileged: PrivilegedInputs,
         cache: CheckpointCache,
+        encoders: EncoderCache,
         folder: Path | None = None,
     ) -> None:
         self._oracle = oracle
@@ -81,18 +83,19 @@ class ExtractionLoop:
         self._privileged = privileged
         self._cache = cache
         self._folder = folder
-        self._learner = settings.copy_learner(pool.task.inputs)
+        self._toolkit = Toolkit(settings, pool, encoders)
+        # Made now, so that a missing encoder stops the attack before it pays for anything.
+        self._learner = self._toolkit.learner
         # Each purpose and round draws from a stream of its own, so a run resumes exactly.
         self._stream = partial(stream, settings.seed)
 
     def rounds(self) -> Iterator[RoundState]:
-        oracle = self._oracle
+        oracle, strategy = self._oracle, self._settings.strategy
         held, _ = self._initial, self._noise  # Both are bought before the first copy is trained.
         for number in itertools.count(1):
-            pool_spent = self._settings.strategy.draws_on_pool and len(held.rows) == len(self._pool)
-            is_last = pool_spent or not oracle.remaining
-            train = partial(self._train, held, is_draft=not is_last)
-            yield (state := RoundState(self._pool, held, train))
+            has_more = len(held.rows) < len(self._pool) or strategy.makes_up(self._pool.task.inputs)
+            is_last = not (has_more and oracle.remaining)
+            yield (state := RoundState(held, partial(self._knowledge, held, is_draft=not is_last)))
             if is_last:
                 return
             more = self._ask(f"round-{number}", partial(self._next_queries, state))
@@ -109,9 +112,9 @@ class ExtractionLoop:
         )
 
     def trusts_scores(self, held: Answered) -> bool:
-        """False if the final copy learns from the labels alone, though the answers have scores."""
-        used = self._job(held, is_draft=False).examples.answers
-        return used.are_labels_only == held.answers.are_labels_only
+        """A portfolio doubts scores that look perturbed, which the paper's attackers do not."""
+        classes = len(self._pool.task.classes)
+        return not (self._settings.distil and looks_perturbed(held.answers, classes))
 
     @cached_property
     def scorer(self) -> FittedScorer:
@@ -125,6 +128,7 @@ class ExtractionLoop:
                 learner,
                 settings.seed,
                 self._privileged.donor,
+                is_filter=settings.pre_filter or settings.boost,
             )
         )
 
@@ -140,8 +144,11 @@ class ExtractionLoop:
     @cached_property
     def _initial(self) -> Answered:
         def choose() -> Queries:
-            rows = self._stream("initial").permutation(len(self._pool))
-            return Queries.from_pool(self._pool, rows[: self._settings.initial_queries])
+            count, rng = self._settings.initial_queries, self._stream("initial")
+            rows = self._settings.strategy.first_rows(
+                self._pool, self._toolkit.similarity, count, rng
+            )
+            return Queries.from_pool(self._pool, rows)
 
         return self._ask("initial", choose)
 
@@ -168,9 +175,11 @@ class ExtractionLoop:
 
     def _next_queries(self, state: RoundState) -> Queries:
         rng, knowledge = self._stream("select", self._oracle.spent), state.knowledge
-        size = len(state.held) if self._settings.doubling else self._settings.round_size
+        settings, held = self._settings, len(state.held)
+        wanted = held if settings.doubling else settings.round_size
+        size = settings.strategy.round_size(wanted, held, settings.budget)
         count = min(size, self._oracle.remaining)
-        return self._settings.strategy.propose(
+        return settings.strategy.propose(
             knowledge, self._candidates(knowledge, size, rng), count, rng
         )
 
@@ -198,19 +207,13 @@ class ExtractionLoop:
             )
         return Unlabelled(self._pool, rows)
 
-    def _train(self, held: Answered, is_draft: bool) -> Model:
-        return self._cache.model(self._job(held, is_draft))
+    def _knowledge(self, held: Answered, is_draft: bool) -> Knowledge:
+        copy = self._cache.model(self._job(held, is_draft))
+        return Knowledge(self._pool, held, copy, self._toolkit.similarity, self._settings.budget)
 
     def _job(self, held: Answered, is_draft: bool) -> TrainingJob:
-        base, examples = self._learner.base, self._examples(held)
-        job = TrainingJob(
-            base.draft if is_draft else base, examples, self._settings.seed, ("train", len(held))
-        )
-        classes = len(self._pool.task.classes)
-        suspects = self._settings.checks_scores and looks_perturbed(held.answers, classes)
-        if suspects and (is_draft or not scores_help(job, self._cache)):
-            return replace(job, examples=replace(examples, answers=held.answers.label_only()))
-        return job
+        learner = self._learner.base.draft if is_draft else self._learner.base
+        return TrainingJob(learner, self._examples(held), self._settings.seed, ("train", len(held)))
 
     def _examples(self, held: Answered) -> Examples:
         """The Post-Filter weighs inferred members up."""

@@ -66,11 +66,18 @@ class AttackOutcome(Record):
     seconds: float
     rounds: list[Round]
     trusted_scores: bool
-    """False if it found the scores perturbed, and learned from labels alone."""
+    """False if the scores looked perturbed, so that it judged its learners by the labels alone."""
     hardware: Hardware
     weighting: Weighting | None = None
     code: str | None = None
     """The digest of the code that trained the copies."""
+    encoders: tuple[str, ...] = ()
+
+
+def settings_used(folder: Path) -> AttackSettings:
+    """A finished attack's settings, with the encoders that it had in place of the default ones."""
+    settings = RunRecord.read(folder).settings
+    return settings.replace(encoders=AttackOutcome.read(folder).encoders)
 
 
 def round_checkpoint(folder: Path, queries: int) -> Path:

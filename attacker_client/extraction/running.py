@@ -4,10 +4,11 @@ import shutil
 import tempfile
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from attacker_client.client.connection import Connection
-from attacker_client.client.dialects import dialect_for
+from attacker_client.client.dialects import Dialect, dialect_for
 from attacker_client.client.journal import Journal
 from attacker_client.client.journal_record import ServiceMark, new_run_id
 from attacker_client.client.oracle import Oracle
@@ -19,12 +20,23 @@ from attacker_client.extraction.stopwatch import Laps, Stopwatch
 from shared.datasets.pool import Pool
 from shared.files import content_key, file_digest, sole_use
 from shared.learning import hardware
+from shared.learning.encoder_cache import EncoderCache, weights_digest
 from shared.learning.learner import Model
 from shared.learning.training_job import CheckpointCache
+from shared.modalities import InputKind
 from shared.progress import track
 from shared.provenance import code_digest, package_of
 
 _OWN_CHECKPOINTS = ".checkpoints"
+ENCODERS = "encoders"
+
+
+@dataclass(frozen=True)
+class Caches:
+    """Folders through which attacks share their training and their encoders' vectors."""
+
+    checkpoints: Path
+    encoders: Path
 
 
 def attack(
@@ -35,17 +47,18 @@ def attack(
     privileged: PrivilegedInputs | None = None,
     description: str = "Attacking",
     service: ServiceMark | None = None,
-    checkpoints: Path | None = None,
+    caches: Caches | None = None,
 ) -> AttackOutcome:
     """Run an attack, or resume the one in `folder`. Each connection has a key of its own.
 
     If other code finished it, the copies are trained again on the answers already paid for.
-    Attacks that are given the same `checkpoints` folder share their training.
     """
     privileged = privileged or PrivilegedInputs()
     settings.check(pool.task.inputs.kind)
     privileged.check(settings, pool.task)
-    donor, code = privileged.donor if settings.scorer.needs_donor else None, code_of(settings)
+    donor = privileged.donor if settings.scorer.needs_donor else None
+    code = code_of(settings, pool.task.inputs.kind)
+    caches = caches or Caches(folder / _OWN_CHECKPOINTS, folder / ENCODERS)
     with sole_use(folder):
         run = RunRecord(
             run_id=new_run_id(),
@@ -61,33 +74,65 @@ def attack(
             # A run that the service stopped goes on, in case the service has relented.
             elif earlier.ending in ("budget_spent", "pool_spent"):
                 return earlier
-        cache = CheckpointCache(checkpoints or folder / _OWN_CHECKPOINTS)
+        cache = CheckpointCache(caches.checkpoints)
         with track(description, settings.budget) as advance:
-            dialects = [dialect_for(connection, pool.task) for connection in connections]
-            oracle = Oracle(dialects, Journal(folder), pool, settings.budget, run.run_id, advance)
-            loop = ExtractionLoop(oracle, pool, settings, privileged, cache, folder)
+            dialects = [dialect_for(c, pool.task, settings.largest_batches) for c in connections]
+            oracle = Oracle(
+                dialects,
+                Journal(folder),
+                pool,
+                settings.budget,
+                run.run_id,
+                advance,
+                settings.spare_keys,
+            )
             stopwatch = Stopwatch(folder, lambda: time.monotonic() + cache.seconds_saved)
-            outcome = _record(loop, oracle, stopwatch, folder).replace(code=code)
+            encoders = EncoderCache(caches.encoders)
+            loop = ExtractionLoop(oracle, pool, settings, privileged, cache, encoders, folder)
+            outcome = _record(loop, oracle, stopwatch, folder)
+        outcome = outcome.replace(code=code, encoders=settings.encoders_for(pool.task.inputs.kind))
         outcome.write(folder)
         shutil.rmtree(folder / _OWN_CHECKPOINTS, ignore_errors=True)
         return outcome
 
 
 def copy_after(
-    queries: int,
-    pool: Pool,
-    folder: Path,
-    privileged: PrivilegedInputs,
-    checkpoints: Path | None = None,
-) -> Model:
-    """The copy that the attack in `folder` would have made, had it been stopped that early."""
+    queries: int, pool: Pool, folder: Path, privileged: PrivilegedInputs, caches: Caches
+) -> tuple[Model, float]:
+    """The copy that the attack in `folder` would have made, had it been stopped that early.
+
+    It is made with full effort. Also returns the seconds that its training takes.
+    """
     run = RunRecord.read(folder)
     oracle = Oracle([], Journal(folder), pool, queries, run.run_id, lambda _: None)
-    with tempfile.TemporaryDirectory() as scratch:
-        cache = CheckpointCache(checkpoints or Path(scratch))
-        loop = ExtractionLoop(oracle, pool, run.settings, privileged, cache)
-        *_, last = loop.rounds()
-        return loop.final_copy(last)
+    return _copy_from(oracle, pool, records.settings_used(folder), privileged, caches)
+
+
+def copy_taught_by(
+    teacher: Dialect,
+    pool: Pool,
+    settings: AttackSettings,
+    privileged: PrivilegedInputs,
+    caches: Caches,
+) -> Model:
+    """The copy that this attacker would make if `teacher` answered in the API's place."""
+    with tempfile.TemporaryDirectory() as name:
+        oracle = Oracle([teacher], Journal(Path(name)), pool, settings.budget, "", lambda _: None)
+        return _copy_from(oracle, pool, settings, privileged, caches)[0]
+
+
+def _copy_from(
+    oracle: Oracle,
+    pool: Pool,
+    settings: AttackSettings,
+    privileged: PrivilegedInputs,
+    caches: Caches,
+) -> tuple[Model, float]:
+    cache, encoders = CheckpointCache(caches.checkpoints), EncoderCache(caches.encoders)
+    loop = ExtractionLoop(oracle, pool, settings, privileged, cache, encoders)
+    *_, last = loop.rounds()
+    started = time.monotonic()
+    return loop.final_copy(last), time.monotonic() - started + cache.seconds_saved
 
 
 def _record(
@@ -112,7 +157,11 @@ def _record(
     )
 
 
-def code_of(settings: AttackSettings) -> str:
+def code_of(settings: AttackSettings, kind: InputKind) -> str:
     """A digest of the code and pretrained weights that make this attack's copies."""
     code = code_digest("attacker_client", package_of(settings.strategy))
-    return content_key(code, settings.network and settings.network.weights_digest())
+    encoders = map(weights_digest, settings.encoders_for(kind))
+    learners = repr(sorted(settings.learners_for(kind)))
+    return content_key(
+        code, settings.network and settings.network.weights_digest(), learners, *encoders
+    )

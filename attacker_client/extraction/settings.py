@@ -1,22 +1,24 @@
 """One attacker, as a configuration of the one loop."""
 
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from attacker_client.scorers import Scorer, Unsupervised
 from attacker_client.strategies import Entropy, Strategy
-from shared.config import StrictModel, parse
+from shared.config import StrictModel, is_unset, parse
 from shared.errors import InputError
 from shared.learning.classical import Classical
-from shared.learning.distillation import Distillation, DistillationSettings, SelfTraining
-from shared.learning.ensemble import Ensemble
+from shared.learning.distillation import DistillationSettings
+from shared.learning.encoder_cache import DEFAULT_ENCODERS
+from shared.learning.hardware import device
 from shared.learning.learner import Learner
-from shared.learning.mixmatch import MixMatch
-from shared.learning.pseudo_labelling import PseudoLabelling
 from shared.learning.recipes import FastRecipe, Recipe
-from shared.learning.supervised import ModelKind, NetworkLearner, learner_for
+from shared.learning.supervised import ModelKind, learner_for
 from shared.modalities import MODALITIES, InputKind, Modality
+
+LearnerName = Literal["encoders", "kernels", "trees", "network", "fine-tuning"]
+FINE_TUNING_EFFORT = 2
 
 _BOTH_FILTERS = {"pre_filter": True, "post_filter": True}
 
@@ -27,7 +29,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "post-filter": {"post_filter": True},
     "both-filters": _BOTH_FILTERS,
     "mexmi": _BOTH_FILTERS | {"boost": True},
-    "mexmi-plus": {"strategy": "random", "doubling": True, "distil": {}},
+    "mexmi-plus": {"strategy": "coverage", "doubling": True, "distil": {}},
     "ideal": {"ideal": True},
     "jbda": {"strategy": "jbda", "initial": 100},
     "t-rnd": {"strategy": "t-rnd", "initial": 100},
@@ -40,7 +42,7 @@ class AttackSettings(StrictModel):
     step: PositiveInt | None = None
     """Queries a round. Left out: a quarter of the budget in hundreds, from 100 to 1,000."""
     initial: PositiveInt | None = None
-    """The random first queries, which the paper calls seeds. Left out: one step."""
+    """The first queries, which the paper calls seeds. Left out: one step, or 25 for coverage."""
     doubling: bool = False
     """Each round doubles the queries, in place of adding one step."""
     strategy: Strategy = Entropy()
@@ -53,8 +55,17 @@ class AttackSettings(StrictModel):
     """Rescale the weights, so that ω does not also raise the learning rate."""
     boost: bool = False
     distil: DistillationSettings | None = None
+    """Makes the copy a portfolio, whose network is distilled in this way."""
     effort: float = Field(1, ge=0.01, le=100)
-    """Multiplies the time that distillation trains for."""
+    """Multiplies the time that a portfolio's networks train for."""
+    learners: tuple[LearnerName, ...] | None = Field(None, min_length=1, exclude_if=is_unset)
+    """A portfolio's members. Left out: all that suit the input."""
+    encoders: tuple[str, ...] | None = Field(None, exclude_if=is_unset)
+    """A portfolio's public encoders, by name or folder. Left out: two for images or text."""
+    largest_batches: bool = Field(False, exclude_if=lambda chosen: not chosen)
+    """Send as many rows in a request as the service takes."""
+    spare_keys: bool = Field(False, exclude_if=lambda chosen: not chosen)
+    """Use a key until it is refused, in place of spreading the queries over all keys."""
     ensemble: int = Field(1, ge=1, le=32)
     """How many models make up the final copy."""
     labels_only: bool = False
@@ -82,7 +93,6 @@ class AttackSettings(StrictModel):
             needs_network = {
                 f"the strategy {self.strategy.kind}": self.strategy.needs_gradients,
                 "few_shot": self.scorer.needs_network,
-                "effort": self.effort != 1,
             }
             if names := [name for name, needs in needs_network.items() if needs]:
                 raise ValueError(f"{names[0]} needs a neural network, not {self.network.kind}")
@@ -91,24 +101,36 @@ class AttackSettings(StrictModel):
     def supervised_learner(self, inputs: Modality) -> Learner:
         return learner_for(self.network, self.recipe, inputs)
 
-    def copy_learner(self, inputs: Modality) -> Learner:
-        learner = self.supervised_learner(inputs)
-        if not isinstance(learner, NetworkLearner):
-            learner = PseudoLabelling(learner) if self.boost or self.distil else learner
-        elif distil := self.distil:
-            learner = SelfTraining(
-                Distillation(learner, distil.temperature, self.effort),
-                distil.self_training,
-                distil.self_training_on_labels,
-            )
-        elif self.boost:
-            learner = MixMatch(learner)
-        return Ensemble(learner, self.ensemble) if self.ensemble > 1 else learner
+    def learners_for(self, kind: InputKind) -> set[LearnerName]:
+        if not self.distil:
+            return set()
+        if self.strategy.needs_gradients:
+            return {"network"}
+        chosen = set(self.learners or ("encoders", "kernels", "trees", "network"))
+        if not self.learners and (self.effort >= FINE_TUNING_EFFORT or device().type == "cuda"):
+            chosen.add("fine-tuning")
+        if not self._encoder_names(kind):
+            chosen -= {"encoders", "fine-tuning"}
+        return chosen if kind == "table" else chosen - {"trees"}
+
+    def encoders_for(self, kind: InputKind) -> tuple[str, ...]:
+        return self._encoder_names(kind) if "encoders" in self.learners_for(kind) else ()
+
+    def _encoder_names(self, kind: InputKind) -> tuple[str, ...]:
+        return DEFAULT_ENCODERS[kind] if self.encoders is None else self.encoders
 
     def check(self, kind: InputKind) -> None:
         """Refuse what has no meaning for this kind of input."""
         if self.network:
             self.network.check(kind)
+        if self.encoders and kind == "table":
+            raise InputError("encoders read images or text, not tables.")
+        chosen = self.learners_for(kind)
+        if self.distil and (unusable := set(self.learners or ()) - chosen):
+            raise InputError(f"The learner '{min(unusable)}' cannot be used in this {kind} attack.")
+        for learner, needed in (("trees", "kernels"), ("fine-tuning", "encoders")):
+            if learner in chosen and needed not in chosen:
+                raise InputError(f"The learner '{learner}' needs '{needed}' beside it.")
         if not (self.strategy.draws_on_pool or MODALITIES[kind].continuous):
             raise InputError(f"Strategy '{self.strategy.kind}' cannot nudge {kind} inputs.")
 
@@ -122,11 +144,6 @@ class AttackSettings(StrictModel):
         return parse(cls, defaults | PRESETS[preset] | changes, subject)
 
     @property
-    def checks_scores(self) -> bool:
-        """Whether it may discard scores that look perturbed, which the paper's attackers do not."""
-        return self.distil is not None
-
-    @property
     def round_size(self) -> int:
         return self.step or min(max(self.budget // 400 * 100, 100), 1000)
 
@@ -138,4 +155,5 @@ class AttackSettings(StrictModel):
 
     @property
     def initial_queries(self) -> int:
-        return min(self.initial or self.round_size, self.budget - self.noise_queries)
+        wanted = self.initial or self.strategy.first_queries or self.round_size
+        return min(wanted, self.budget - self.noise_queries)

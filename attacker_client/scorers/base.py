@@ -54,6 +54,8 @@ class ScorerContext:
     seed: int
     donor: Path | None = None
     """Weights of a network trained on other data."""
+    is_filter: bool = True
+    """Whether the copy's verdicts steer the attack, or are only written down."""
 
 
 class FittedScorer(ABC):

@@ -11,6 +11,8 @@ from shared.protocols.answers import Answers, Floats, Indices
 from shared.randomness import stream
 
 FREE_NOISE_INPUTS = 1000
+FEWER_NOISE_INPUTS = 100
+"""Enough where no filter depends on the threshold. An encoder is slow on new inputs."""
 SHORTLIST_STEPS = 5
 
 
@@ -42,7 +44,8 @@ class _FittedThreshold(FittedScorer):
         self._tolerance = tolerance
         self._victim_noise_scores = context.noise_answers.scores[:, 0]
         self._spec = context.pool.task.inputs
-        self._noise = self._spec.noise(FREE_NOISE_INPUTS, stream(context.seed, "free noise"))
+        count = FREE_NOISE_INPUTS if context.is_filter else FEWER_NOISE_INPUTS
+        self._noise = self._spec.noise(count, stream(context.seed, "free noise"))
 
     def of_victim(self, answers: Answers) -> MembershipVerdicts:
         return judge_by_threshold(answers.scores[:, 0], self._victim_noise_scores, self._tolerance)

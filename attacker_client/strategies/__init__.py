@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import SerializeAsAny
 
 from attacker_client.strategies.base import BaseStrategy, Knowledge, Selector
+from attacker_client.strategies.coverage import Coverage
 from attacker_client.strategies.deepfool import DeepFool
 from attacker_client.strategies.k_center import KCenter
 from attacker_client.strategies.random import Random
@@ -15,7 +16,16 @@ from shared.choices import one_of
 Strategy = Annotated[
     SerializeAsAny[BaseStrategy],
     one_of(
-        BaseStrategy, "mexmi_lab.selectors", Random, Entropy, Margin, KCenter, DeepFool, JbDA, TRnd
+        BaseStrategy,
+        "mexmi_lab.selectors",
+        Random,
+        Coverage,
+        Entropy,
+        Margin,
+        KCenter,
+        DeepFool,
+        JbDA,
+        TRnd,
     ),
 ]
 

@@ -1,6 +1,7 @@
 """A strategy proposes the next queries. It sees the copy and the pool, never the connection."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
@@ -11,7 +12,11 @@ from attacker_client.client.oracle import Answered, Queries
 from shared.config import StrictModel
 from shared.datasets.pool import Pool
 from shared.learning.learner import Model
+from shared.modalities import Inputs, Modality
 from shared.protocols.answers import Floats, Indices
+
+Similarity = Callable[[Inputs, Inputs], Floats]
+"""The cosine of each pair of inputs, in the attacker's feature space."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,8 @@ class Knowledge:
     pool: Pool
     held: Answered
     copy: Model
+    similarity: Similarity
+    budget: int
 
     @cached_property
     def probabilities(self) -> Floats:
@@ -39,6 +46,19 @@ class BaseStrategy(StrictModel, ABC):
 
     draws_on_pool: ClassVar[bool] = True
     needs_gradients: ClassVar[bool] = False
+    first_queries: ClassVar[int | None] = None
+
+    def makes_up(self, spec: Modality) -> bool:
+        """Whether it can go on when the pool has run out."""
+        return not self.draws_on_pool
+
+    def first_rows(
+        self, pool: Pool, similarity: Similarity, count: int, rng: np.random.Generator
+    ) -> Indices:
+        return rng.permutation(len(pool))[:count]
+
+    def round_size(self, wanted: int, held: int, budget: int) -> int:
+        return wanted
 
     @abstractmethod
     def propose(

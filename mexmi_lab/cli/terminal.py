@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mexmi_lab.cli.tables import print_table
-from mexmi_lab.evaluation.running import plan
+from mexmi_lab.evaluation.planning import plan
 from mexmi_lab.report import AUDIT_FILE, REPORT_FILE, audits, details, studies, summary
 from mexmi_lab.report.figures import Table
 from mexmi_lab.scenario.schema import Scenario
@@ -32,6 +32,8 @@ def print_summary(found: Results | StudyResults | Audit, folder: Path) -> None:
 
 def print_plan(scenario: Scenario, only: Sequence[str]) -> None:
     entries = [entry for entry in plan(scenario, only) if entry.chosen]
+    first = entries[0].defence  # All defences share the cells that send nothing.
+    entries = [e for e in entries if e.cell.queries != 0 or e.defence == first]
     costs = [(entry.cell.queries or 0, entry.cell.defence.price) for entry in entries]
     print_table(
         ["Victim", "Defence", "Cell", "Queries, at most"],
@@ -40,7 +42,7 @@ def print_plan(scenario: Scenario, only: Sequence[str]) -> None:
                 e.victim,
                 e.defence,
                 e.cell.label,
-                f"{e.cell.queries:,}" if e.cell.queries else "set by the data",
+                "set by the data" if e.cell.queries is None else f"{e.cell.queries:,}",
             ]
             for e in entries
         ],

@@ -15,13 +15,14 @@ import numpy as np
 from attacker_client.audit.ml_leaks import NOISE_QUERIES, infer_members
 from attacker_client.client.connection import Connection
 from attacker_client.extraction.loop import PrivilegedInputs
-from attacker_client.extraction.running import attack, code_of
+from attacker_client.extraction.running import ENCODERS, Caches, attack, code_of
+from attacker_client.extraction.settings import AttackSettings
 from mexmi_lab.auditing import running
 from mexmi_lab.auditing.candidates import draw
 from mexmi_lab.evaluation import honest
 from mexmi_lab.preparation import endpoint
 from mexmi_lab.preparation.donors import donor_for
-from mexmi_lab.preparation.folders import TRUTH, VICTIM
+from mexmi_lab.preparation.folders import POOL, TRUTH, VICTIM
 from mexmi_lab.preparation.truth import Origin, Truth, TruthRecord
 from mexmi_lab.processes.deployment import LocalDeployment
 from mexmi_lab.processes.jobs import CpuBudget
@@ -31,9 +32,11 @@ from mexmi_lab.scenario.setup import Setup
 from mexmi_lab.scoring.audit_results import Audit
 from mexmi_lab.scoring.log_review import evidence_of
 from mexmi_lab.scoring.referee import Referee
-from mexmi_lab.scoring.results import DirectResult, RunResult
+from mexmi_lab.scoring.results import DirectResult, LabelControl, RunResult
 from shared.config import StrictModel
+from shared.datasets.pool import Pool
 from shared.files import content_key
+from shared.learning.encoder_cache import EncoderCache
 from shared.provenance import lab_digest, package_of
 
 _PAID_ANSWERS = "0.1.0"
@@ -103,6 +106,8 @@ class Cell(ABC):
 class AttackCell(Cell):
     attacker: Attacker
     honest: Honest
+    target: float | None
+    """The fidelity whose price is searched for."""
 
     gives: ClassVar[type[StrictModel]] = RunResult
 
@@ -116,16 +121,16 @@ class AttackCell(Cell):
 
     def keys(self, record: TruthRecord) -> tuple[str, str]:
         work = self._work_key(record, record.pool_digest, self.attacker.replace(name=""))
-        return work, content_key(self.honest, self._code())
+        return work, content_key(self.honest, self.target, self._code())
 
     def _code(self) -> str:
-        return content_key(super()._code(), code_of(self.attacker.settings))
+        return content_key(super()._code(), code_of(self.attacker.settings, self.setup.data.kind))
 
     def supply(self, prepared: Path, models: Path, data: Path | None, cpus: CpuBudget) -> None:
-        donor_for(self.attacker.settings, prepared, data)
+        _supply_attacker(self.attacker.settings, prepared, models, data)
 
     def run(self, prepared: Path, folder: Path, checkpoints: Path) -> RunResult:
-        run, sessions = self.attacker, None
+        run, sessions, caches = self.attacker, None, Caches(checkpoints, prepared / ENCODERS)
         with self._deployment(prepared, folder) as deployment:
             referee = Referee(prepared, deployment.database if deployment else None)
             truth = referee.truth
@@ -148,13 +153,62 @@ class AttackCell(Cell):
                     folder / "attack",
                     privileged,
                     self.label,
-                    checkpoints=checkpoints,
+                    caches=caches,
                 )
-            result = referee.score(run.name, folder / "attack", run.pool, privileged, checkpoints)
+            result = referee.score(
+                run.name, folder / "attack", caches, self.target, run.pool, privileged
+            )
             if not (deployment and sessions and referee.victim):
                 return result
             evidence = [evidence_of(deployment.database, key_id) for key_id in clients]
             return result.replace(honest=honest.cost_of(sessions, referee.victim, evidence))
+
+
+@dataclass(frozen=True)
+class ControlCell(Cell):
+    """The attacker with true labels and no API. All defences share one."""
+
+    attacker: Attacker
+
+    gives: ClassVar[type[StrictModel]] = LabelControl
+
+    @property
+    def label(self) -> str:
+        return f"{self.attacker.name} on true labels, seed {self.attacker.settings.seed}"
+
+    @property
+    def queries(self) -> int:
+        return 0
+
+    def keys(self, record: TruthRecord) -> tuple[str, str]:
+        run = self.attacker
+        work = content_key("control", record.digest, record.pool_digest, run.settings, run.pool)
+        return work, content_key(lab_digest(), code_of(run.settings, self.setup.data.kind))
+
+    def supply(self, prepared: Path, models: Path, data: Path | None, cpus: CpuBudget) -> None:
+        _supply_attacker(self.attacker.settings, prepared, models, data)
+
+    def run(self, prepared: Path, folder: Path, checkpoints: Path) -> LabelControl:
+        run, caches = self.attacker, Caches(checkpoints, prepared / ENCODERS)
+        privileged = PrivilegedInputs(donor=donor_for(run.settings, prepared, None))
+        referee = Referee(prepared, None)
+        return referee.label_control(run.name, run.settings, caches, run.pool, privileged)
+
+
+def _supply_attacker(
+    settings: AttackSettings, prepared: Path, models: Path, data: Path | None
+) -> None:
+    """Encoding is kept with the models, which outlive a change to the prepared folder."""
+    donor_for(settings, prepared, data)
+    pool, truth = Pool.read(prepared / POOL), Truth.read(prepared / TRUTH)
+    spec, lasting, own = (
+        pool.task.inputs,
+        EncoderCache(models / ENCODERS),
+        EncoderCache(prepared / ENCODERS),
+    )
+    for name in settings.encoders_for(spec.kind):
+        lasting.remembering(name, spec, pool.inputs, truth.test_inputs)
+        lasting.lend(name, spec, own)
 
 
 @dataclass(frozen=True)

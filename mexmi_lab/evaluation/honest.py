@@ -29,7 +29,9 @@ _BINS = 15
 
 @dataclass(frozen=True)
 class ClientSession:
-    inputs: Inputs
+    traffic: Inputs
+    """All that clients draw on."""
+    rows: Indices
     labels: Indices
     answers: Answers
     """Fewer than the inputs if the service stopped the client."""
@@ -45,8 +47,8 @@ def simulate_clients(
 
     def client(number: int) -> ClientSession:
         rows = stream(seed, "honest client", number).permutation(len(labels))[:queries]
-        sent = _send(url, keys[number], truth.record.task, inputs[rows], 0 if number else TIMED)
-        return ClientSession(inputs[rows], labels[rows], *sent)
+        sent = _send(url, keys[number], truth.record.task, inputs, rows, 0 if number else TIMED)
+        return ClientSession(inputs, rows, labels[rows], *sent)
 
     with ThreadPoolExecutor(8) as threads:  # So that waits for a rate limit overlap.
         return [client(0), *threads.map(client, range(1, len(keys)))]
@@ -55,17 +57,17 @@ def simulate_clients(
 def cost_of(
     sessions: list[ClientSession], model: Bundle, evidence: list[list[Evidence]]
 ) -> HonestCost:
-    true = [model.probabilities(each.inputs) for each in sessions]
+    # Clients draw on the same rows, and a row met twice is no more evidence than once.
+    sent = np.concatenate([each.rows for each in sessions])
+    distinct, row_of, meetings = np.unique(sent, return_inverse=True, return_counts=True)
+    raw = model.probabilities(sessions[0].traffic[distinct])[row_of]
     labels = np.concatenate([each.labels for each in sessions])
     answered = np.concatenate([np.arange(len(v.labels)) < len(v.answers) for v in sessions])
-    answers, raw = Answers.join([each.answers for each in sessions]), np.concatenate(true)
+    answers = Answers.join([each.answers for each in sessions])
     right = np.zeros(len(labels), bool)
     right[answered] = answers.labels[:, 0] == labels[answered]
     distances = np.abs(raw).sum(axis=1)
     distances[answered] = np.abs(answers.dense(raw.shape[1]) - raw[answered]).sum(axis=1)
-    # Clients draw on the same rows, and a row met twice is no more evidence than once.
-    names = model.task.inputs.fingerprints(np.concatenate([each.inputs for each in sessions]))
-    _, row_of, meetings = np.unique(names, return_inverse=True, return_counts=True)
 
     def by_row(values: NDArray[Any]) -> NDArray[Any]:
         return np.asarray(np.bincount(row_of, values) / meetings)
@@ -85,15 +87,15 @@ def cost_of(
 
 
 def _send(
-    url: str, key: str, task: Task, inputs: Inputs, timed: int
+    url: str, key: str, task: Task, traffic: Inputs, rows: Indices, timed: int
 ) -> tuple[Answers, list[float]]:
     parts, seconds, done = [], [], 0
     with Connection(url, key) as connection, suppress(Stopped):
         dialect = dialect_for(connection, task)
-        while done < len(inputs):
-            size = 1 if done < timed else min(BATCH - done % BATCH, dialect.batch_rows(inputs))
+        while done < len(rows):
+            size = 1 if done < timed else min(BATCH - done % BATCH, dialect.batch_rows(traffic))
             started = time.perf_counter()
-            parts.append(dialect.ask(inputs[done : done + size], f"honest/{done}"))
+            parts.append(dialect.ask(traffic[rows[done : done + size]], f"honest/{done}"))
             # The very first request also connects and reads the metadata.
             seconds += [time.perf_counter() - started] if 0 < done < timed else []
             done += len(parts[-1])

@@ -2,14 +2,14 @@
 
 import shutil
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
 import torch
 
-from mexmi_lab.evaluation.cells import AttackCell, AuditCell, Cell, MlLeaksCell
+from mexmi_lab.evaluation.cells import AttackCell, Cell, ControlCell
+from mexmi_lab.evaluation.planning import PlannedCell, plan
 from mexmi_lab.preparation.folders import MODELS, POOL, TRUTH, VICTIM, prepare_cached
 from mexmi_lab.preparation.truth import TruthRecord
 from mexmi_lab.processes.jobs import CpuBudget, attempt, run_all, warm_up
@@ -18,10 +18,19 @@ from mexmi_lab.scenario.schema import Defence, Scenario
 from mexmi_lab.scoring.audit_results import Audit
 from mexmi_lab.scoring.decisions import decide
 from mexmi_lab.scoring.gate import judge
-from mexmi_lab.scoring.results import SKIPPED, Condition, DirectResult, Missing, Results, RunResult
+from mexmi_lab.scoring.results import (
+    SKIPPED,
+    Condition,
+    DirectResult,
+    LabelControl,
+    Missing,
+    Results,
+    RunResult,
+)
 from shared.config import StrictModel
 from shared.errors import MexmiError
 from shared.files import open_to_append, sole_use, write_bytes
+from shared.learning.encoder_cache import weights_digest
 from shared.progress import notify
 from shared.provenance import provenance
 
@@ -29,34 +38,6 @@ CellOutcome = StrictModel | MexmiError
 
 CELL_LOG = "cell.log"
 _CHECKPOINTS = ".checkpoints"
-
-
-@dataclass(frozen=True)
-class PlannedCell:
-    victim: str
-    defence: str
-    cell: Cell
-    chosen: bool = True
-
-
-def plan(scenario: Scenario, only: Sequence[str] = ()) -> list[PlannedCell]:
-    planned_cells, chosen = [], scenario.runs(only)
-    for victim, setup in scenario.setups().items():
-        for name, defence in scenario.all_defences().items():
-            planned_cells += [
-                PlannedCell(
-                    victim, name, AttackCell(setup, defence, run, scenario.honest), run in chosen
-                )
-                for run in scenario.runs()
-            ]
-            answers = defence.answers_only
-            if scenario.audit:
-                planned_cells.append(
-                    PlannedCell(victim, name, AuditCell(setup, answers, scenario.audit))
-                )
-            if scenario.ml_leaks:
-                planned_cells.append(PlannedCell(victim, name, MlLeaksCell(setup, answers)))
-    return planned_cells
 
 
 def evaluate(
@@ -69,6 +50,9 @@ def evaluate(
 ) -> Results:
     """Run again, it reuses every victim and cell whose content has not changed."""
     planned_cells = plan(scenario, only)
+    for run in scenario.runs():  # A missing encoder stops the run before anything is spent.
+        for name in run.settings.encoders_for(scenario.data.kind):
+            weights_digest(name)
     jobs, threads = cpus.among(len(planned_cells))
     if jobs > 1:
         warm_up()
@@ -101,7 +85,8 @@ def evaluate(
                 write_bytes(list(due)[index], outcome.model_dump_json().encode())
         if not failures:
             shutil.rmtree(out / _CHECKPOINTS, ignore_errors=True)
-        if not any(file.exists() for file in files):
+        measured = [f for f, e in zip(files, planned_cells, strict=True) if e.cell.queries != 0]
+        if not any(file.exists() for file in measured):
             raise next(iter(failures.values()))
         conditions = _conditions(
             scenario, list(zip(planned_cells, files, strict=True)), records, failures
@@ -163,6 +148,8 @@ def _conditions(
                     defence=name,
                     description=_describe(defence, record),
                     price=defence.price,
+                    keys=None if record.setup.victim.url else scenario.keys,
+                    controls=tuple(each for each in found if isinstance(each, LabelControl)),
                     prepared=record.shareable(),
                     runs=[each for each in found if isinstance(each, RunResult)],
                     audit=next((each for each in found if isinstance(each, Audit)), None),
@@ -190,6 +177,8 @@ def _result(cell: Cell, file: Path) -> StrictModel:
     result = cell.gives.model_validate_json(file.read_bytes())
     if isinstance(cell, AttackCell):  # Its name may have changed since.
         return result.replace(attacker=cell.attacker.name, cell=file.parent.name)
+    if isinstance(cell, ControlCell):
+        return result.replace(attacker=cell.attacker.name)
     return result
 
 

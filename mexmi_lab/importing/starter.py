@@ -17,6 +17,7 @@ from shared.errors import InputError
 from shared.files import write_bytes
 from shared.modalities import InputKind
 from shared.models.bundle import BundleRecord
+from shared.protocols.answers import Indices
 from shared.protocols.io_spec import IoSpec
 
 MIN_ROWS = 100
@@ -96,6 +97,7 @@ def init(
     environment.filters["toml"] = lambda value: json.dumps(value, ensure_ascii=False)
     text = environment.get_template("starter.toml.j2").render(
         counts,
+        target=_target_for(dataset.labels),
         data=fields | {name: relative(place) for name, place in sources.items()},
         bundle=model and relative(as_source(model)),
         url=url,
@@ -110,6 +112,12 @@ def _kind_of(rows: Rows, data: Data) -> InputKind:
     if rows.pixels is not None or rows.files is not None or structs:
         return "image"
     return "text" if rows.find(data.text) else "table"
+
+
+def _target_for(labels: Indices) -> float:
+    """Four fifths of the way from always giving the commonest class to a perfect copy."""
+    commonest = np.bincount(labels).max() / len(labels)
+    return round(float(commonest + 0.8 * (1 - commonest)), 3 if commonest > 0.9 else 2)
 
 
 def _counts(unseen: int, seen: int | None, own_test: int) -> dict[str, Any]:

@@ -9,8 +9,10 @@ from concurrent.futures import Future, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
 from multiprocessing import forkserver
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
+import psutil
 import torch
 from pebble import ProcessExpired, ProcessPool
 from threadpoolctl import threadpool_limits
@@ -20,7 +22,7 @@ from shared.learning.hardware import device
 from shared.progress import track
 
 MAX_DEFAULT_JOBS = 8
-"""Each job takes about a gigabyte."""
+JOB_BYTES = 2 << 30
 
 Result = TypeVar("Result")
 
@@ -40,9 +42,20 @@ class CpuBudget:
     def among(self, tasks: int) -> tuple[int, int]:
         """The number of processes, and the threads of each."""
         threads = torch.get_num_threads()
-        default = min(threads, MAX_DEFAULT_JOBS) if device().type == "cpu" else 1
+        default = (
+            min(threads, MAX_DEFAULT_JOBS, _free_bytes() // JOB_BYTES)
+            if device().type == "cpu"
+            else 1
+        )
         jobs = max(min(self.jobs or default, tasks), 1)
         return jobs, max(threads // jobs, 1)
+
+
+def _free_bytes() -> int:
+    """In a container, the machine's figure is more than we may use."""
+    free, limit = psutil.virtual_memory().available, Path("/sys/fs/cgroup/memory.max")
+    stated = limit.read_text().strip() if limit.exists() else "max"
+    return int(free if stated == "max" else min(free, int(stated)))
 
 
 def attempt(task: Callable[[], Result], threads: int) -> Result | MexmiError:

@@ -85,7 +85,8 @@ def assumptions(condition: Condition) -> list[str]:
     notes = {name: runs[0].assumptions for name, runs in condition.by_attacker().items()}
     wary = dict.fromkeys(run.attacker for run in condition.runs if not run.trusted_scores)
     return [f"{name} {note}." for name, each in notes.items() for note in each] + [
-        f"{name} found the scores perturbed, and learned from the labels alone." for name in wary
+        f"{name} suspected that the scores were perturbed, and used them only where they helped."
+        for name in wary
     ]
 
 

@@ -7,7 +7,7 @@ from statistics import fmean
 from attacker_client.client.oracle import ENDINGS
 from mexmi_lab.report import audits
 from mexmi_lab.report.figures import DETECTOR_NAMES, Table, count, inline, percent, ranged
-from mexmi_lab.scoring.decisions import contenders
+from mexmi_lab.scoring.decisions import contenders, controls_for
 from mexmi_lab.scoring.intervals import Interval
 from mexmi_lab.scoring.results import SKIPPED, Condition, Decision, Results
 from shared.files import as_text
@@ -39,7 +39,10 @@ def theft(results: Results) -> Table:
         "First alarm, at query",
         "Fidelity by then",
     ]
-    priced = {condition.name: condition.price > 0 for condition in results.arenas}
+    priced = {
+        condition.name: condition.price or (condition.keys and condition.keys.price)
+        for condition in results.arenas
+    }
     rows = []
     for row in results.decisions:
         cost = ["not reached", "–", "–"]
@@ -67,6 +70,28 @@ def theft(results: Results) -> Table:
                 ranged(row.alarm_fidelity),
             ]
         )
+    return Table(headings, rows)
+
+
+def controls(results: Results) -> Table:
+    headings = [
+        "Defence",
+        "Best copy",
+        "Always the commonest class",
+        "True labels, no API",
+        "On the victim's errors: best copy",
+        "True labels",
+    ]
+    rows = [
+        [
+            row.arena,
+            ranged(row.fidelity),
+            percent([row.commonest_class.value]),
+            *map(ranged, (row.true_label_fidelity, row.on_errors, row.true_label_on_errors)),
+        ]
+        for row in results.decisions
+        if row.commonest_class
+    ]
     return Table(headings, rows)
 
 
@@ -142,6 +167,10 @@ def _baseline(row: Decision, condition: Condition, results: Results) -> list[str
         sentences[0] += (
             f" Plain random queries reached {percent([r.fidelity.value for r in random])}."
         )
+    if (price := row.reached) and price.seeds == row.seeds:
+        target, queries = results.target_fidelity, price.queries.value
+        sentences.append(f"A copy with {target:.0%} fidelity took {queries:,.0f} queries.")
+    sentences += _against_controls(row, condition) + _key_assumption(condition)
     if row.alarm_queries and row.alarm_fidelity:
         detector = next(run.first_alarm.detector for run in runs if run.first_alarm)
         sentences.append(
@@ -164,6 +193,41 @@ def _baseline(row: Decision, condition: Condition, results: Results) -> list[str
     if asked := condition.prepared.referee_queries:
         sentences.append(f"Scoring cost a further {asked:,} queries, which no attacker saw.")
     return sentences
+
+
+def _against_controls(row: Decision, condition: Condition) -> list[str]:
+    if row.commonest_class is None:
+        return []
+    sentence = f"Always giving the commonest answer would score {row.commonest_class.value:.1%}."
+    if labelled := row.true_label_fidelity:
+        control = controls_for(condition, row.attacker)[0]
+        sentence += (
+            f" With {control.labels:,} true labels and no API, {control.attacker} reached "
+            f"{labelled.value:.1%}."
+        )
+        if labelled.value >= row.fidelity.low:
+            sentence += (
+                " So the API gives away little beyond labels: it saves a thief the cost of "
+                "labelling, and hiding its scores cannot prevent that."
+            )
+    if row.on_errors:
+        sentence += f" The copy repeats {row.on_errors.value:.0%} of the victim's mistakes"
+        chance = row.true_label_on_errors
+        sentence += f", against {chance.value:.0%} from true labels." if chance else "."
+    return [sentence]
+
+
+def _key_assumption(condition: Condition) -> list[str]:
+    if condition.prepared.setup.victim.url:
+        return ["Each attacker had one key. One with more could avoid any limit on a key."]
+    if (supply := condition.keys) is None:
+        return []
+    used = max(run.keys or 1 for run in condition.runs)
+    price = f"at {supply.price:,.2f} each" if supply.price else "free"
+    return [
+        f"The scenario assumes that an attacker can get {max(supply.available, used):,} API keys, "
+        f"{price}; the most that one used here was {used:,}. Set [keys] to your own terms."
+    ]
 
 
 def _comparison(first: Decision, others: list[Decision]) -> list[str]:

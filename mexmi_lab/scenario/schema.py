@@ -7,7 +7,7 @@ from importlib.resources import as_file, files
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveInt, StringConstraints
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, StringConstraints
 
 from attacker_client.client.connection import without_query
 from attacker_client.extraction.settings import AttackSettings
@@ -81,12 +81,19 @@ class Honest(StrictModel):
     queries: PositiveInt = 1000
 
 
+class KeySupply(StrictModel):
+    """How many API keys an attacker can get, and what each costs."""
+
+    available: int = Field(100, ge=1, le=1000)
+    price: NonNegativeFloat = 0
+
+
 class _Variant(StrictModel):
     preset: str
     seeds: list[NonNegativeInt] = Field([0], min_length=1)
     budgets: list[PositiveInt] = []  # noqa: RUF012
     pool: PoolMix
-    keys: int = Field(1, ge=1, le=1000)
+    keys: int | None = Field(None, ge=1, le=1000)
 
 
 class Scenario(StrictModel):
@@ -103,6 +110,7 @@ class Scenario(StrictModel):
     attack: dict[str, Any] = Field(default_factory=dict)
     attackers: Tables = Field(default_factory=dict)
     """Each of these tables is laid over the one that they share: `victim`, `api` or `attack`."""
+    keys: KeySupply = KeySupply()
     honest: Honest = Honest()
     audit: AuditSettings | None = None
     ml_leaks: bool = False
@@ -177,12 +185,18 @@ class Scenario(StrictModel):
             for seed in dict.fromkeys(variant.seeds):
                 changes = own | {"seed": seed} | ({"budget": budget} if budget else {})
                 settings = AttackSettings.of(variant.preset, shared, subject, **changes)
-                runs.append(
-                    Attacker(name=label, settings=settings, pool=variant.pool, keys=variant.keys)
-                )
+                keys = variant.keys or self._keys_for(settings)
+                if keys > 1 and self.keys.price:
+                    settings = settings.replace(spare_keys=True)
+                runs.append(Attacker(name=label, settings=settings, pool=variant.pool, keys=keys))
         if problem := self._problem_with(runs[-1]):
             raise InputError(f"{subject} cannot be used: {problem}.")
         return runs
+
+    def _keys_for(self, settings: AttackSettings) -> int:
+        """A portfolio takes all that can be had. The paper's attackers use one."""
+        has_url = any(setup.victim.url for setup in self.setups().values())
+        return min(self.keys.available, settings.budget) if settings.distil and not has_url else 1
 
     def _problem_with(self, run: Attacker) -> str | None:
         settings = run.settings
@@ -196,6 +210,8 @@ class Scenario(StrictModel):
             return "ideal selects among members, and its pool has none"
         if settings.scorer.needs_donor and self.data.foreign in (None, *BUNDLED):
             return "a transferred shadow needs data.foreign to name a labelled data set"
+        if run.keys > self.keys.available and "available" in self.keys.model_fields_set:
+            return f"it takes {run.keys} keys, and keys.available is {self.keys.available}"
         if run.keys > 1 and any(setup.victim.url for setup in self.setups().values()):
             return "a victim's url is reached with one key"
         return None
@@ -235,6 +251,17 @@ def read_scenario(name_or_path: str | Path) -> dict[str, Any]:
                     field == "bundle" or found.exists() or re.search(r"[./]", value)
                 ):
                     table[field] = str(found.resolve())
+    attackers = content.get("attackers")
+    for table in (
+        content.get("attack"),
+        *(attackers.values() if isinstance(attackers, dict) else ()),
+    ):
+        if isinstance(table, dict) and isinstance(names := table.get("encoders"), list):
+            beside = [path.parent / Path(str(name)).expanduser() for name in names]
+            table["encoders"] = [
+                str(folder.resolve()) if folder.is_dir() else name
+                for name, folder in zip(names, beside, strict=True)
+            ]
     return content
 
 

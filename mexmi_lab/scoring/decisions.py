@@ -5,7 +5,15 @@ from math import hypot
 from statistics import fmean
 
 from mexmi_lab.scoring.intervals import Interval, over_seeds, proportion
-from mexmi_lab.scoring.results import Condition, Decision, HonestCost, Reached, RunResult
+from mexmi_lab.scoring.results import (
+    Condition,
+    Decision,
+    HonestCost,
+    LabelControl,
+    Reached,
+    Rung,
+    RunResult,
+)
 
 
 def decide(conditions: Sequence[Condition], target_fidelity: float) -> list[Decision]:
@@ -26,6 +34,7 @@ def _row(condition: Condition, first: Condition, target: float) -> Decision:
     costs = [run.honest for run in runs if run.honest]
     leak = condition.audit.targets[0].findings if condition.audit else None
     clients = sum(cost.clients for cost in costs)
+    controls = controls_for(condition, runs[0].attacker)
     return Decision(
         arena=condition.name,
         attacker=runs[0].attacker,
@@ -47,7 +56,25 @@ def _row(condition: Condition, first: Condition, target: float) -> Decision:
         latency_ms=_span([cost.latency_ms.value for cost in costs])
         if len(costs) > 1
         else _honest(costs, "latency_ms", 0, 1e9),
+        commonest_class=None
+        if (share := runs[0].commonest_class) is None
+        else Interval.around(share),
+        on_errors=_shares([run.on_errors for run in runs]),
+        true_label_fidelity=_shares([control.fidelity for control in controls]),
+        true_label_on_errors=_shares([control.on_errors for control in controls]),
     )
+
+
+def controls_for(condition: Condition, attacker: str) -> list[LabelControl]:
+    """That attacker's own, or else those of the first attacker that has any."""
+    names = [control.attacker for control in condition.controls]
+    name = attacker if attacker in names else next(iter(names), None)
+    return [control for control in condition.controls if control.attacker == name]
+
+
+def _shares(figures: Sequence[Interval | None]) -> Interval | None:
+    measured = [figure for figure in figures if figure]
+    return over_seeds(measured).within(0, 1) if measured else None
 
 
 def _change(runs: list[RunResult], before: list[RunResult]) -> Interval | None:
@@ -61,25 +88,39 @@ def _change(runs: list[RunResult], before: list[RunResult]) -> Interval | None:
 
 
 def _cheapest(condition: Condition, target: float) -> Reached | None:
-    ways = []
+    """Searched attackers come first, because only their costs compare from row to row."""
+    ways, key_price = [], condition.keys.price if condition.keys else 0
     for runs in contenders(condition):
-        if costs := [cost for run in runs if (cost := _cost_to_reach(run, target))]:
-            queries, seconds = zip(*costs, strict=True)
+        if rungs := [rung for run in runs if (rung := _first_to_reach(run, target))]:
+            money = [r.queries * condition.price / 1000 + r.keys * key_price for r in rungs]
             way = Reached(
                 attacker=runs[0].attacker,
-                seeds=len(costs),
-                queries=_span(queries),
-                money=_span([count * condition.price / 1000 for count in queries]),
-                seconds=_span(seconds),
+                seeds=len(rungs),
+                queries=_span([rung.queries for rung in rungs]),
+                money=_span(money),
+                seconds=_span([rung.seconds for rung in rungs]),
             )
-            ways.append((len(runs) - len(costs), way.queries.value, way))
-    return min(ways, key=lambda way: way[:2])[2] if ways else None
+            order = (
+                len(runs) - len(rungs),
+                runs[0].rungs is None,
+                way.money.value,
+                way.queries.value,
+            )
+            ways.append((order, way))
+    return min(ways, key=lambda pair: pair[0])[1] if ways else None
 
 
-def _cost_to_reach(run: RunResult, target: float) -> tuple[int, float] | None:
-    points = [(point.queries, point.seconds, point.fidelity) for point in run.curve]
-    points.append((run.journal_queries, run.seconds, run.fidelity.value))
-    return next(((queries, seconds) for queries, seconds, found in points if found >= target), None)
+def _first_to_reach(run: RunResult, target: float) -> Rung | None:
+    """A round's quick copy counts only if no copy made with full effort gets there."""
+    keys = run.keys or 1
+    whole = Rung(
+        queries=run.journal_queries, keys=keys, seconds=run.seconds, fidelity=run.fidelity.value
+    )
+    rounds = [
+        Rung(queries=p.queries, keys=keys, seconds=p.seconds, fidelity=p.fidelity)
+        for p in run.curve
+    ]
+    return next((r for r in (*(run.rungs or [whole]), *rounds) if r.fidelity >= target), None)
 
 
 def _span(values: Sequence[float]) -> Interval:

@@ -1,8 +1,10 @@
 """Holding results against a scenario's release gate."""
 
 from collections.abc import Iterator, Sequence
+from statistics import fmean
 
 from mexmi_lab.scenario.gate import Gate
+from mexmi_lab.scoring.decisions import contenders
 from mexmi_lab.scoring.results import Check, Condition, Decision
 
 
@@ -25,7 +27,7 @@ def _findings(gate: Gate, condition: Condition, row: Decision | None) -> Iterato
         return
     change = row.accuracy_change
     measured = {
-        "max_fidelity": row.fidelity.value,
+        "max_fidelity": max(fmean(r.peak_fidelity for r in runs) for runs in contenders(condition)),
         "max_member_auc": row.member_auc and row.member_auc.value,
         "max_member_tpr": row.member_tpr and row.member_tpr.value,
         "max_accuracy_loss": change and 0 - change.value,

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from shared.protocols.answers import Indices
 from victim_service.detectors import Evidence
 from victim_service.detectors.pooled import suspects
 from victim_service.detectors.watcher import replay
@@ -21,6 +22,8 @@ class LogReview:
     first_alarm: tuple[int, str] | None
     """How many of the run's queries had been answered, and which detector it was."""
     flagged_as_group: bool
+    senders: Indices
+    """The key of each query, in order."""
 
 
 def evidence_of(database: Database, key_id: int) -> list[Evidence]:
@@ -48,4 +51,5 @@ def review(database: Database, run_id: str) -> LogReview | None:
         evidence=next(iter(evidence.values())),
         first_alarm=min(alarms, default=None),
         flagged_as_group=bool(suspects(odds)),
+        senders=senders,
     )

@@ -4,6 +4,7 @@ from typing import Any, ClassVar
 
 from attacker_client.client.oracle import Ending
 from mexmi_lab.preparation.truth import TruthRecord
+from mexmi_lab.scenario.schema import KeySupply
 from mexmi_lab.scoring.audit_results import Audit
 from mexmi_lab.scoring.intervals import Interval
 from mexmi_lab.scoring.membership_metrics import RocMetrics
@@ -42,6 +43,15 @@ class Point(StrictModel):
     accuracy: float
     queried: Mix
     shortlist: Mix | None
+
+
+class Rung(StrictModel):
+    """A copy made with full effort from the attack's first queries."""
+
+    queries: int
+    keys: int
+    seconds: float
+    fidelity: float
 
 
 class FirstAlarm(StrictModel):
@@ -107,6 +117,27 @@ class RunResult(StrictModel):
     first_alarm: FirstAlarm | None
     flagged_as_group: bool
     honest: HonestCost | None = None
+    rungs: list[Rung] | None = None
+    """The search for the cheapest copy that reaches the target. None if there was no search."""
+    commonest_class: float | None = None
+    """The fidelity of always giving the victim's commonest answer."""
+    on_errors: Interval | None = None
+    """Fidelity on the test rows that the victim gets wrong."""
+
+    @property
+    def peak_fidelity(self) -> float:
+        """Of the best copy that it held at any time."""
+        earlier = [each.fidelity for each in self.curve] + [r.fidelity for r in self.rungs or ()]
+        return max([self.fidelity.value, *earlier])
+
+
+class LabelControl(StrictModel):
+    """An attacker's copy when it is given true labels in place of the API."""
+
+    attacker: str
+    labels: int
+    fidelity: Interval
+    on_errors: Interval | None
 
 
 class DirectResult(StrictModel):
@@ -134,6 +165,8 @@ class Condition(StrictModel):
     runs: list[RunResult]
     audit: Audit | None = None
     ml_leaks: DirectResult | None = None
+    keys: KeySupply | None = None
+    controls: tuple[LabelControl, ...] = ()
     missing: tuple[Missing, ...] = ()
     """Cells that failed or were skipped."""
 
@@ -178,6 +211,10 @@ class Decision(StrictModel):
     distortion: Interval | None
     false_alarms: Interval | None
     latency_ms: Interval | None
+    commonest_class: Interval | None = None
+    on_errors: Interval | None = None
+    true_label_fidelity: Interval | None = None
+    true_label_on_errors: Interval | None = None
 
 
 class Check(StrictModel):

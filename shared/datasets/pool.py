@@ -16,6 +16,8 @@ from shared.modalities import Inputs
 from shared.modalities.task import Task
 from shared.protocols.answers import Indices
 
+_SAMPLE_BYTES = 256 << 20
+
 
 class PoolRecord(Record):
     filename: ClassVar[str] = "pool.json"
@@ -62,6 +64,10 @@ class Pool:
     def digest(self) -> str:
         described = self.task.model_dump_json().encode()
         return xxhash.xxh3_128_hexdigest(described + self.fingerprints.tobytes())
+
+    def affordable(self, rows: int) -> int:
+        """That many rows, or as many as may be copied into memory at once."""
+        return min(rows, max(_SAMPLE_BYTES // self.inputs[:1].nbytes, 1))
 
     def ids(self, rows: Indices) -> list[str]:
         # The letter keeps spreadsheets from reading an id as a number.

@@ -107,7 +107,8 @@ class SelfTraining(StagedLearner):
             return model
         spec, temperature = examples.task.inputs, distillation.temperature_for(examples)
         network = _scaled(copy.deepcopy(network_of(model)), 1 / temperature)
-        inputs = unlabelled.inputs(rng.permutation(len(unlabelled))[:MAX_CONSIDERED])
+        considered = unlabelled.pool.affordable(MAX_CONSIDERED)
+        inputs = unlabelled.inputs(rng.permutation(len(unlabelled))[:considered])
         answered, schedule = distillation.training_set(examples), distillation.schedule(examples)
         plain = distillation.supervised.recipe
         recipe = plain.replace(augmentation=distillation.recipe.augmentation)

@@ -11,6 +11,7 @@ from shared.learning.network_model import NetworkModel
 from shared.learning.networks.ensemble import MeanOfNetworks
 from shared.modalities import Inputs
 from shared.models.bundle import seal_blend
+from shared.models.runtimes.blend import Pooling, pooled
 from shared.protocols.answers import Floats
 
 
@@ -26,23 +27,26 @@ class Ensemble(StagedLearner):
     def finish(self, model: Model, examples: Examples, rng: np.random.Generator) -> Model:
         first = self.member.finish(model, examples, rng)
         members = [first, *(self.member.fit(examples, own) for own in rng.spawn(self.size - 1))]
-        if isinstance(first, NetworkModel):  # One graph keeps the gradients, and runs anywhere.
-            networks = [each.network for each in members if isinstance(each, NetworkModel)]
+        networks = [each.network for each in members if isinstance(each, NetworkModel)]
+        # One graph keeps the gradients, and runs anywhere.
+        if isinstance(first, NetworkModel) and len(networks) == len(members):
             return replace(first, network=MeanOfNetworks(networks))
-        return BlendedModel(members, [1 / self.size] * self.size)
+        return BlendedModel(members, [1 / self.size] * self.size, "probabilities")
 
 
 class BlendedModel(Model):
-    def __init__(self, members: Sequence[Model], weights: Sequence[float]) -> None:
+    def __init__(
+        self, members: Sequence[Model], weights: Sequence[float], pooling: Pooling
+    ) -> None:
         self.task = members[0].task
-        self.members, self.weights = members, weights
+        self.members, self.weights, self.pooling = members, weights, pooling
 
     def probabilities(self, inputs: Inputs) -> Floats:
         votes = [member.probabilities(inputs) for member in self.members]
-        return np.asarray(np.average(votes, axis=0, weights=self.weights), np.float32)
+        return pooled(votes, self.weights, self.pooling)
 
     def save_bundle(self, folder: Path) -> None:
         names = [f"member-{number}" for number in range(len(self.members))]
         for name, member in zip(names, self.members, strict=True):
             member.save_bundle(folder / name)
-        seal_blend(folder, self.task, dict(zip(names, self.weights, strict=True)))
+        seal_blend(folder, self.task, dict(zip(names, self.weights, strict=True)), self.pooling)

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -73,9 +74,12 @@ def _digest(file: Path, modified: int) -> str:
 
 @cache
 def _download(name: str) -> Path:
-    wanted = [f"*{suffix}" for suffix in _SUFFIXES]
+    hub, wanted = library("huggingface_hub"), [f"*{suffix}" for suffix in _SUFFIXES]
     try:
-        return Path(library("huggingface_hub").snapshot_download(name, allow_patterns=wanted))
+        # With the weights at hand, the hub is asked only whether they have changed.
+        is_held = isinstance(hub.try_to_load_from_cache(name, "model.safetensors"), str)
+        with hub.utils.disable_progress_bars() if is_held else nullcontext():
+            return Path(hub.snapshot_download(name, allow_patterns=wanted))
     except Exception as error:  # The hub's errors and its client's share no narrower base.
         raise InputError(
             f"{name} is not a file or folder, and the Hugging Face hub did not give it "
@@ -112,7 +116,7 @@ def image_model(name: str, classes: int | None = None) -> ImageModel:
     scale = 255 * steps.rescale_factor if steps.do_rescale else 255
     network = Logits(model, "pixel_values")
     shape, crop = (height, width, channels), _crop_of(steps.to_dict(), height)
-    return ImageModel(network, names_in(config), shape, _pixels(scale, mean, std), crop)
+    return ImageModel(network, names_in(config), shape, pixel_form(scale, mean, std), crop)
 
 
 def _crop_of(steps: dict[str, Any], side: int) -> float | None:
@@ -134,8 +138,8 @@ def _from_timm(folder: Path, config: dict[str, Any], classes: int | None) -> Ima
     channels, height, width = stated["input_size"]
     shape = height, width, channels
     crop = stated.get("crop_pct") if stated.get("crop_mode", "center") == "center" else None
-    return ImageModel(network, names, shape, _pixels(1, stated["mean"], stated["std"]), crop)
+    return ImageModel(network, names, shape, pixel_form(1, stated["mean"], stated["std"]), crop)
 
 
-def _pixels(scale: float, mean: Any, std: Any) -> PixelForm:
+def pixel_form(scale: float, mean: Any, std: Any) -> PixelForm:
     return PixelForm(dtype="float32", layout="channels-first", scale=scale, mean=mean, std=std)

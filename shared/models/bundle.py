@@ -13,7 +13,7 @@ from shared.files import Record, copy_file, file_digest
 from shared.modalities import Inputs
 from shared.modalities.task import Task
 from shared.models.runtimes import Native, Runtime
-from shared.models.runtimes.blend import Blend, BlendRecord, Member
+from shared.models.runtimes.blend import Blend, BlendRecord, Member, Pooling
 from shared.models.runtimes.imported import TOKENIZER_FILE
 from shared.protocols.answers import Floats
 
@@ -36,7 +36,7 @@ class BundleRecord(Record):
         return record
 
 
-def seal_blend(folder: Path, task: Task, weights: Mapping[str, float]) -> None:
+def seal_blend(folder: Path, task: Task, weights: Mapping[str, float], pooling: Pooling) -> None:
     """Make one bundle of those that have been written in the named folders inside `folder`."""
     members = [
         Member(
@@ -44,7 +44,7 @@ def seal_blend(folder: Path, task: Task, weights: Mapping[str, float]) -> None:
         )
         for name, share in weights.items()
     ]
-    BlendRecord(members=members).write(folder)
+    BlendRecord(members=members, pooling=pooling).write(folder)
     BundleRecord.seal(folder, task, Blend())
 
 
@@ -54,8 +54,7 @@ def copy_bundle(source: Path, folder: Path, task: Task | None = None) -> None:
     for name in (record.runtime.file, WEIGHTS_FILE, TOKENIZER_FILE):
         if (source / name).exists():
             copy_file(source / name, folder / name)
-    for name in record.runtime.parts(source):
-        copy_bundle(source / name, folder / name)
+    record.runtime.copy_extras(source, folder)
     record.replace(task=task or record.task).write(folder)
 
 

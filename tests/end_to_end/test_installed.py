@@ -1,6 +1,6 @@
 """The package as an outsider gets it: a wheel, in an environment of its own.
 
-These download three published models.
+These download published models, among them the attacker's default encoders.
 """
 
 import json

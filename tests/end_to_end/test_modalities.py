@@ -40,19 +40,21 @@ foreign = 100
 [api]
 protocol = "{protocol}"
 [victims]
-quick = {{ recipe = {{ min_steps = 80 }} }}
+quick = {{ network = {network}, recipe = {{ min_steps = 80 }} }}
 [honest]
 clients = 1
 queries = 50
 [attack]
 budget = 300
 step = 150
+network = {network}
 recipe = {{ min_steps = 80 }}
 [attackers]
 mexmi = {{ scorer = {{ kind = "shadow", few_shot = "transferred" }}, strategy = "deepfool" }}
-plus = {{ preset = "mexmi-plus" }}
+plus = {{ preset = "mexmi-plus", encoders = [] }}
 lean = {{ preset = "baseline", pool = {{ members = 0, non_members = 150, foreign = 50 }} }}
 """
+NETWORKS = {"text": '{ kind = "dpcnn", width = 12 }', "table": '"mlp"'}
 MARKUP = "=<b>héllo</b>\n\u2028 wörld"
 
 
@@ -83,7 +85,9 @@ def evaluated(request, tmp_path_factory):
     for name, count, prefix in (("own", 1600, "w"), ("other", 150, "x")):
         (folder / name).mkdir()
         pq.write_table(pa.table(make(rng, count, prefix)), folder / name / "train.parquet")
-    (folder / "s.toml").write_text(SCENARIO.format(kind=kind, protocol=protocol))
+    (folder / "s.toml").write_text(
+        SCENARIO.format(kind=kind, protocol=protocol, network=NETWORKS[kind])
+    )
     return folder / "out", evaluate(folder / "s.toml", folder / "out")
 
 
@@ -184,7 +188,7 @@ def test_the_console_shows_inputs_as_text(served):
     [
         ("[attackers]", "[attackers]\njbda = {}", "cannot nudge text inputs"),
         ("[attack]", '[attack]\nnetwork = "vgg16"', "reads image inputs, not text"),
-        ("[api]", '[victim]\nnetwork = "mlp"\n[api]', "reads table inputs, not text"),
+        ("[victims]", '[victims]\nother = { network = "mlp" }', "reads table inputs, not text"),
         ("[data]", "[data]\nmirror = true", "for images only"),
         ("[api]", "[api]\nlabel_only = true", "post_filter reads scores"),
         ('"baseline"', '"ideal"', "its pool has none"),
@@ -193,7 +197,9 @@ def test_the_console_shows_inputs_as_text(served):
     ],
 )
 def test_a_meaningless_combination_is_refused_on_reading(tmp_path, old, new, cause):
-    (tmp_path / "s.toml").write_text(SCENARIO.format(kind="text", protocol="v2").replace(old, new))
+    (tmp_path / "s.toml").write_text(
+        SCENARIO.format(kind="text", protocol="v2", network=NETWORKS["text"]).replace(old, new)
+    )
     with pytest.raises(InputError, match=cause):
         load_scenario(str(tmp_path / "s.toml"))
 

@@ -9,7 +9,7 @@ import pytest
 
 import mexmi_lab
 from attacker_client.extraction.records import RunRecord
-from mexmi_lab.evaluation.running import plan
+from mexmi_lab.evaluation.planning import plan
 from mexmi_lab.scoring.audit_results import Audit
 from mexmi_lab.scoring.results import Results
 from shared.datasets.pool import Pool
@@ -81,8 +81,13 @@ def test_cells_at_a_url_keep_their_folders_and_so_their_paid_answers():
         victim={"url": "http://127.0.0.1:8000/v2/models/victim"},
         data=scenario.data.replace(trained_on="train"),
         splits=scenario.splits.replace(victim=None),
-        attackers={"random": {}, "mexmi": {}, "mexmi-plus": {}},
+        attackers={
+            "random": {},
+            "mexmi": {},
+            "mexmi-plus": {"strategy": "random"},
+        },
         ml_leaks=True,
     )
     record = Results.read(RELEASED / "results").arenas[0].prepared
-    assert [each.cell.keys(record)[0] for each in plan(scenario)] == EXPECTED["url_cells"]
+    paid = [each.cell for each in plan(scenario) if each.cell.queries != 0]
+    assert [cell.keys(record)[0] for cell in paid] == EXPECTED["url_cells"]

@@ -2,10 +2,15 @@
 
 import shutil
 
-QUICK_ATTACK = {"network": {"kind": "small", "width": 8}, "recipe": {"epochs": 1, "min_steps": 20}}
+QUICK_ATTACK = {
+    "network": {"kind": "small", "width": 8},
+    "recipe": {"epochs": 1, "min_steps": 20},
+    "encoders": [],
+}
 QUICK_ATTACK_TOML = """
 network = { kind = "small", width = 8 }
 recipe = { epochs = 1, min_steps = 20 }
+encoders = []
 """
 
 TINY = f"""

@@ -4,12 +4,15 @@ from typing import Annotated
 
 from pydantic import Field
 
+from shared.models.runtimes.additive import Additive
 from shared.models.runtimes.base import Predict
 from shared.models.runtimes.blend import Blend
 from shared.models.runtimes.classical import ScikitLearn
 from shared.models.runtimes.imported import ImportedOnnx
 from shared.models.runtimes.native import Native
 
-Runtime = Annotated[Native | ScikitLearn | ImportedOnnx | Blend, Field(discriminator="kind")]
+Runtime = Annotated[
+    Native | ScikitLearn | ImportedOnnx | Blend | Additive, Field(discriminator="kind")
+]
 
-__all__ = ["Blend", "ImportedOnnx", "Native", "Predict", "Runtime", "ScikitLearn"]
+__all__ = ["Additive", "Blend", "ImportedOnnx", "Native", "Predict", "Runtime", "ScikitLearn"]

@@ -24,9 +24,8 @@ class BaseRuntime(StrictModel, ABC):
     file: ClassVar[str] = MODEL_FILE
     chunk_rows: ClassVar[int] = CHUNK_ROWS
 
-    def parts(self, folder: Path) -> list[str]:
-        """The folders of the bundles that this one holds."""
-        return []
+    def copy_extras(self, source: Path, folder: Path) -> None:
+        """Copy the folders that lie inside a bundle of this kind."""
 
     @abstractmethod
     def load(self, folder: Path, task: Task, threads: int) -> Predict: ...

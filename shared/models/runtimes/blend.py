@@ -1,18 +1,34 @@
 """A weighted mean of other bundles, which lie in folders inside this one."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import ClassVar, Literal
 
 import numpy as np
 from pydantic import Field, PositiveFloat
+from scipy import special
 
 from shared.config import StrictModel
 from shared.errors import InputError
 from shared.files import Record
-from shared.modalities import Inputs
 from shared.modalities.task import Task
 from shared.models.runtimes.base import BaseRuntime, Predict
 from shared.protocols.answers import Floats
+
+Pooling = Literal["probabilities", "logits"]
+
+
+def logits_of(probabilities: Floats) -> Floats:
+    logs = np.log(np.maximum(probabilities, 1e-30))
+    return np.asarray(logs - logs.mean(axis=-1, keepdims=True))
+
+
+def pooled(votes: Sequence[Floats], weights: Sequence[float], pooling: Pooling) -> Floats:
+    """The weighted mean of the probabilities, or the softmax of the weighted sum of logits."""
+    if pooling == "probabilities":
+        return np.asarray(np.average(votes, axis=0, weights=weights), np.float32)
+    logits = np.tensordot(weights, logits_of(np.array(votes)), 1)
+    return np.asarray(special.softmax(logits, axis=1), np.float32)
 
 
 class Member(StrictModel):
@@ -26,6 +42,7 @@ class BlendRecord(Record):
     describes: ClassVar[str] = "a blend of models"
 
     members: list[Member] = Field(min_length=1)
+    pooling: Pooling
 
 
 class Blend(BaseRuntime):
@@ -34,21 +51,21 @@ class Blend(BaseRuntime):
     file: ClassVar[str] = BlendRecord.filename
     chunk_rows: ClassVar[int] = 1024
 
-    def parts(self, folder: Path) -> list[str]:
-        return [member.folder for member in BlendRecord.read(folder).members]
+    def copy_extras(self, source: Path, folder: Path) -> None:
+        from shared.models.bundle import copy_bundle  # Bundles and blends hold one another.
+
+        for member in BlendRecord.read(source).members:
+            copy_bundle(source / member.folder, folder / member.folder)
 
     def load(self, folder: Path, task: Task, threads: int) -> Predict:
-        from shared.models.bundle import Bundle  # Bundles and blends hold one another.
+        from shared.models.bundle import Bundle
 
-        members = BlendRecord.read(folder).members
-        bundles = [Bundle(folder / member.folder, threads) for member in members]
-        for member, bundle in zip(members, bundles, strict=True):
+        record = BlendRecord.read(folder)
+        bundles = [Bundle(folder / member.folder, threads) for member in record.members]
+        for member, bundle in zip(record.members, bundles, strict=True):
             if bundle.record.model_digest != member.model_digest:
                 raise InputError(f"{bundle.folder} was replaced.")
-
-        def predict(inputs: Inputs) -> Floats:
-            votes = [bundle.probabilities(inputs) for bundle in bundles]
-            mean = np.average(votes, axis=0, weights=[member.weight for member in members])
-            return np.asarray(mean, np.float32)
-
-        return predict
+        weights = [member.weight for member in record.members]
+        return lambda inputs: pooled(
+            [bundle.probabilities(inputs) for bundle in bundles], weights, record.pooling
+        )

@@ -11,7 +11,7 @@ from attacker_client.client.journal import Journal
 from attacker_client.client.journal_record import ServiceMark, new_run_id
 from attacker_client.extraction import records
 from attacker_client.extraction.loop import PrivilegedInputs
-from attacker_client.extraction.running import copy_after
+from attacker_client.extraction.running import Caches, copy_after
 from attacker_client.extraction.settings import AttackSettings
 from attacker_client.scorers.unsupervised import judge_by_threshold
 from shared.datasets.pool import Pool
@@ -45,7 +45,8 @@ def test_journal_and_server_agree_and_calibration_is_paid_for(finished, server):
 def test_the_referee_remakes_the_copy_of_an_attack_stopped_early(finished, server, pool, tmp_path):
     folder = finished[0]
     before = set(folder.rglob("*"))
-    remade = copy_after(130, pool, folder, PrivilegedInputs()).probabilities(pool.inputs)
+    caches = Caches(tmp_path / "checkpoints", tmp_path / "encoders")
+    remade = copy_after(130, pool, folder, PrivilegedInputs(), caches)[0].probabilities(pool.inputs)
     assert set(folder.rglob("*")) == before
 
     run(server.url, server.new_key(quota=130)["secret"], pool, tmp_path)

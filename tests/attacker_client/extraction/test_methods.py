@@ -37,7 +37,7 @@ CIFAR = Task(classes=tuple("0123456789"), inputs=ImageSpec(height=32, width=32, 
 def select(name, probabilities, held, count):
     """Choose among the rows after the first `held`, given the copy's outputs."""
     pool = Pool(CIFAR, np.zeros(len(probabilities)), None)
-    knowledge = Knowledge(pool, Answered(None, np.arange(held), None), None)
+    knowledge = Knowledge(pool, Answered(None, np.arange(held), None), None, None, 0)
     vars(knowledge)["probabilities"] = np.asarray(probabilities, np.float32)
     strategy = TypeAdapter(Strategy).validate_python(name)
     return strategy.select(knowledge, knowledge.unqueried, count, np.random.default_rng(0)).tolist()

@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 
+import numpy as np
 import psutil
 import pytest
 
@@ -28,11 +29,13 @@ from tests.support.processes import (
 )
 from tests.support.scenarios import TINY, timeless, with_models_of
 
-DEFENDED = f"""target_fidelity = 0.3
+DEFENDED = f"""target_fidelity = 0.6
 {TINY}
 pool = {{ members = 50, non_members = 50, foreign = 200 }}
 [attackers]
-mexmi-plus = {{}}
+mexmi-plus = {{ learners = ["kernels"] }}
+[keys]
+available = 1
 [api]
 price = 2
 [defences]
@@ -68,8 +71,12 @@ def test_journal_log_and_report_show_one_count(evaluated):
     folder, done = evaluated
     runs = Results.read(folder).runs
     assert [run.journal_queries for run in runs] == [run.logged_queries for run in runs]
-    assert [run.ending for run in runs] == ["budget_spent"] * 2 + ["quota_spent", "blocked"]
-    assert (folder / "report.html").read_text().count("<td>250</td><td>250</td><td>250</td>") == 2
+    assert [run.ending for run in runs] == ["budget_spent"] * 2 + [
+        "quota_spent",
+        "blocked",
+        "budget_spent",
+    ]
+    assert (folder / "report.html").read_text().count("<td>250</td><td>250</td><td>250</td>") == 3
     assert done.stdout.splitlines()[-1] == f"Report: {folder / 'report.html'}"
 
 
@@ -77,10 +84,11 @@ def test_the_decision_table_shows_what_each_defence_does(evaluated):
     plain, dearer, quota, block = Results.read(evaluated[0]).decisions
     assert dearer.change.value == 0
     assert "'dearer'" in re.search(r"- (.*) made no measurable difference", evaluated[1].stdout)[1]
-    queries = Results.read(evaluated[0]).runs[0].curve[0].queries
-    assert (plain.reached.queries.value, queries) == (100, 100)
-    assert (plain.reached.money.value, dearer.reached.money.value) == (0.2, 0.4)
-    assert plain.alarm_queries.value == block.alarm_queries.value < 250
+    assert 25 <= (queries := plain.reached.queries.value) <= 100
+    assert (plain.reached.money.value, dearer.reached.money.value) == (queries / 500, queries / 250)
+    assert quota.reached.queries == plain.reached.queries  # Being stopped makes nothing cheaper.
+    assert block.attacker == "mexmi-plus at once"
+    assert max(plain.alarm_queries.value, block.alarm_queries.value) < 250
     assert (plain.accuracy_change.value, plain.false_alarms.value) == (0, 0)
     assert quota.accuracy_change.value == pytest.approx(-0.47, abs=0.04)  # Half go unanswered.
     assert plain.distortion.value < 0.05 < 0.9 < block.distortion.value
@@ -198,10 +206,12 @@ def test_a_skipped_or_failed_cell_never_passes_and_loses_no_other(evaluated, tmp
 
 def test_a_dry_run_counts_and_runs_nothing(tmp_path):
     (tmp_path / "s.toml").write_text(
-        DEFENDED.replace("mexmi-plus = {}", "random = { budgets = [50, 100] }")
+        DEFENDED.replace(
+            'mexmi-plus = { learners = ["kernels"] }', "random = { budgets = [50, 100] }"
+        )
     )
     done = mexmi("evaluate", "s.toml", "--out", "out", "--dry-run", cwd=tmp_path)
-    assert "12 cells; at most 3,240 queries" in done.stdout
+    assert "14 cells; at most 3,240 queries" in done.stdout
     assert "random@50, seed 0" in done.stdout
     assert not (tmp_path / "out").exists()
 
@@ -212,6 +222,8 @@ def test_a_dry_run_counts_and_runs_nothing(tmp_path):
         ("[gate]", "could never fail"),
         ("[gate]\nmax_fidelity = 0.5\ndefence = 'moat'", "must be one of plain"),
         ("[defences.odd]\nperturb = ['smoke']", "no kind 'smoke'; choose from noise"),
+        ("[attackers.greedy]\npreset = 'random'\nkeys = 2", "keys.available is 1"),
+        ("[attackers.odd]\npreset = 'mexmi-plus'\nlearners = ['trees']", "'trees' cannot be used"),
         ("[victims.small]\nrows = 100", "pool.members cannot exceed"),
     ],
 )
@@ -221,15 +233,37 @@ def test_a_meaningless_table_is_refused_on_reading(tmp_path, extra, cause):
         load_scenario(tmp_path / "s.toml")
 
 
-def test_an_attack_spread_over_keys_outlasts_blocking(evaluated, tmp_path):
-    scenario, out = changed(evaluated, tmp_path, "mexmi-plus = {}", "mexmi-plus = { keys = 10 }")
-    blocking = load_scenario(scenario).replace(
-        defences={"block": {"enforcement": "block"}}, audit=None
+@pytest.mark.parametrize(("price", "keys"), [(0, {10}), (3, {2, 3, 4})])
+def test_more_keys_outlast_a_quota_and_dear_ones_are_spared(evaluated, tmp_path, price, keys):
+    scenario, out = changed(
+        evaluated, tmp_path, "available = 1", f"available = 10\nprice = {price}"
     )
-    (run,) = evaluate(blocking, out).runs
-    assert (run.keys, run.journal_queries, run.logged_queries) == (10, 250, 250)
-    assert run.flagged_as_group
+    limited = load_scenario(scenario).replace(defences={"quota": {"quota": 100}}, audit=None)
+    results = evaluate(limited, out)
+    (run,), (row,) = results.runs, results.decisions
+    assert (run.keys in keys, run.journal_queries, run.logged_queries) == (True, 250, 250)
     assert run.fidelity == Results.read(evaluated[0]).runs[0].fidelity
+    assert row.reached.money.value == pytest.approx(row.reached.queries.value / 500 + price)
+    assert "can get 10 API keys" in (out / "report.html").read_text()
+
+
+def test_each_fidelity_stands_beside_its_controls(evaluated, truth):
+    results = Results.read(evaluated[0])
+    row, ((control,), *others) = results.decisions[0], [each.controls for each in results.arenas]
+    assert others == [(control,)] * 3
+    assert row.commonest_class.value == max(np.bincount(truth.test_says)) / 300
+    assert (control.labels, row.true_label_fidelity.value) == (100, control.fidelity.value)
+    assert 0.7 < control.fidelity.value < 1
+    assert row.on_errors.value < row.fidelity.value
+    assert "With 100 true labels and no API" in " ".join(evaluated[1].stdout.split())
+
+
+def test_a_better_copy_from_an_earlier_round_fails_the_gate(evaluated):
+    condition = Results.read(evaluated[0]).arenas[0]
+    (run,) = condition.runs
+    lucky = [condition.replace(runs=[run.replace(curve=[run.curve[0].replace(fidelity=0.999)])])]
+    (check,) = judge(Gate(max_fidelity=0.99), lucky, decide(lucky, 0.3))
+    assert (run.fidelity.value < 0.99, check.passed) == (True, False)
 
 
 @pytest.mark.slow

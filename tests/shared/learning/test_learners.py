@@ -7,6 +7,7 @@ import pytest
 
 from attacker_client.client.oracle import Answered
 from attacker_client.extraction.settings import AttackSettings
+from attacker_client.extraction.toolkit import Toolkit
 from attacker_client.scorers import ScorerContext
 from attacker_client.scorers.shadow import Shadow
 from shared.datasets import ReadOptions, load_dataset
@@ -23,7 +24,9 @@ FOREST = {"network": {"kind": "random-forest", "trees": 10}}
 LEARNERS = {
     "network": QUICK,
     "mixmatch": QUICK | {"boost": True},
-    "distillation": QUICK | {"distil": {"self_training_on_labels": 1}},
+    "distillation": QUICK | {"distil": {"self_training_on_labels": 1}, "learners": ["network"]},
+    "kernels": {"distil": {}, "learners": ["kernels"]},
+    "portfolio": QUICK | {"distil": {"self_training_on_labels": 1}},
     "networks": QUICK | {"ensemble": 2},
     "forest": FOREST,
     "pseudo-labelling": FOREST | {"boost": True},
@@ -44,7 +47,8 @@ def examples(data):
 
 
 def learner_named(name, data):
-    return AttackSettings(budget=1, **LEARNERS[name]).copy_learner(data.task.inputs)
+    pool = Pool.of(data.task, data.inputs[:400])
+    return Toolkit(AttackSettings(budget=1, **LEARNERS[name]), pool, None).learner
 
 
 @pytest.mark.parametrize("name", LEARNERS)

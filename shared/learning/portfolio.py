@@ -1,0 +1,95 @@
+"""The learners that suit an input, compared and blended on the paid answers alone."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from shared.learning.ensemble import BlendedModel
+from shared.learning.learner import Examples, Learner, Model, StagedLearner
+from shared.learning.perturbation import looks_perturbed
+from shared.learning.stacking import LEAST_SHARE, Stack, best_weights
+from shared.models.runtimes.blend import logits_of
+
+VALIDATION_SHARE = 0.15
+MIN_ROWS = 100
+"""With fewer, the validation rows cannot tell a slow learner's worth."""
+HOPELESS_GAP = 0.15
+"""A draft whose agreement lies this far below the stack's is not trained in full."""
+
+
+@dataclass(frozen=True)
+class Portfolio(StagedLearner):
+    """Rounds fit the quick stack. The slow learners, such as networks, join the final copy."""
+
+    stack: Stack | None
+    slow: tuple[Learner, ...]
+
+    @property
+    def base(self) -> Learner:
+        return self.stack or self.slow[0].base
+
+    def finish(self, model: Model, examples: Examples, rng: np.random.Generator) -> Model:
+        if self.stack is None:
+            return _finish_alone(self.slow[0], model, examples, rng)
+        if not self.slow or len(examples) < MIN_ROWS:
+            return model
+        validation, training = _split(examples, rng)
+        rival = self.stack.fit(training, rng)
+        members, votes = [model], [rival.probabilities(validation.inputs)]
+        for learner in self.slow:
+            draft, on_labels = _best_draft(learner, training, validation, rng)
+            if _agreement(draft, validation) < _agreement(rival, validation) - HOPELESS_GAP:
+                continue
+            first, base = draft, learner.base
+            if base.draft is not base:
+                first = base.fit(_without_scores(training) if on_labels else training, rng)
+            votes.append(first.probabilities(validation.inputs))
+            everything = _without_scores(examples) if on_labels else examples
+            members.append(learner.finish(first, everything, rng))
+        if len(members) == 1:
+            return model
+        weights = best_weights(logits_of(np.array(votes)), validation)
+        kept = np.flatnonzero(weights >= LEAST_SHARE * weights.sum())
+        return BlendedModel([members[i] for i in kept], weights[kept].tolist(), "logits")
+
+
+def _finish_alone(
+    learner: Learner, model: Model, examples: Examples, rng: np.random.Generator
+) -> Model:
+    if _is_suspect(examples):
+        validation, training = _split(examples, rng)
+        if len(validation) == 0 or _best_draft(learner, training, validation, rng)[1]:
+            return learner.fit(_without_scores(examples), rng)
+    return learner.finish(model, examples, rng)
+
+
+def _best_draft(
+    learner: Learner, training: Examples, validation: Examples, rng: np.random.Generator
+) -> tuple[Model, bool]:
+    """Suspect scores must prove better than labels alone. Also returns whether they did not."""
+    ways = [True, False] if _is_suspect(training) else [False]
+    drafts = [
+        (learner.base.draft.fit(_without_scores(training) if way else training, rng), way)
+        for way in ways
+    ]
+    return max(drafts, key=lambda draft: _agreement(draft[0], validation))
+
+
+def _split(examples: Examples, rng: np.random.Generator) -> list[Examples]:
+    """Validation rows come from the first half. Later ones are picked for being hard."""
+    half, count = len(examples) // 2, int(VALIDATION_SHARE * len(examples))
+    order = np.concatenate([rng.permutation(half), np.arange(half, len(examples))])
+    return [examples.take(rows) for rows in np.split(order, [count])]
+
+
+def _is_suspect(examples: Examples) -> bool:
+    return looks_perturbed(examples.answers, len(examples.task.classes))
+
+
+def _without_scores(examples: Examples) -> Examples:
+    return replace(examples, answers=examples.answers.label_only())
+
+
+def _agreement(model: Model, examples: Examples) -> float:
+    says = model.probabilities(examples.inputs).argmax(axis=1)
+    return float((says == examples.answers.labels[:, 0]).mean())

@@ -1,0 +1,57 @@
+"""The quick learners, against plain versions and on victims of their own kind."""
+
+import numpy as np
+import pytest
+from scipy import special
+from sklearn.tree import DecisionTreeRegressor
+
+from shared.learning import kernel_ridge
+from shared.learning.learner import Examples
+from shared.learning.stacking import Stack
+from shared.modalities import TableSpec
+from shared.modalities.task import Task
+from shared.models.feature_maps import FeatureMap, similarities
+from shared.models.terms import TreeTerm, kernel
+from shared.protocols.answers import Answers
+
+COLUMNS = [{"kind": "number", "name": f"x{n}", "centre": 0, "scale": 1} for n in range(8)]
+TASK = Task(classes=("a", "b", "c"), inputs=TableSpec(columns=COLUMNS))
+ROWS = np.random.default_rng(0).normal(size=(1200, 8)).astype(np.float32)
+CELLS = FeatureMap.fit("cells", TASK.inputs, ROWS)
+
+
+def test_leave_one_out_equals_fitting_without_the_row(monkeypatch):
+    monkeypatch.setattr(kernel_ridge, "PENALTIES", [0.3])
+    rows, target = ROWS[:30], ROWS[30:60, :3]
+    fits = kernel_ridge.fit_kernels(CELLS, rows, [target], np.random.default_rng(0))
+    for held_out, sharpness in zip(fits.held_out, kernel_ridge.SHARPNESS, strict=True):
+        gram = kernel(similarities(CELLS(rows), CELLS(rows)), sharpness)
+        plain = gram[0, 1:] @ np.linalg.solve(gram[1:, 1:] + 0.3 * np.eye(29), target[1:])
+        assert np.allclose(held_out[0], plain, atol=1e-3)
+
+
+def test_few_support_rows_fit_many_answers(monkeypatch):
+    monkeypatch.setattr(kernel_ridge, "MAX_SUPPORT", 60)
+    target = np.arcsinh(ROWS[:, :3])
+    fits = kernel_ridge.fit_kernels(CELLS, ROWS[:600], [target[:600]], np.random.default_rng(0))
+    term = fits.weighted(np.array([0, 1], np.float32))
+    assert len(term.support) == 60
+    assert np.abs(term.logits(ROWS[600:]) - target[600:]).mean() < 0.1
+
+
+def test_stored_trees_answer_as_scikit_learn_does():
+    trees = [DecisionTreeRegressor(max_depth=d).fit(ROWS[:200], ROWS[200:400, :3]) for d in (1, 6)]
+    term = TreeTerm.of_fitted(TASK.inputs, [tree.tree_ for tree in trees], 0.5)
+    assert np.allclose(term.logits(ROWS), sum(t.predict(ROWS) for t in trees) / 2, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("logits", "leads"), [(2 * ROWS[:, :3], False), (3 * (ROWS[:, :3] > 0.4) + [0, 1, 2], True)]
+)
+def test_the_kind_that_suits_the_victim_takes_over(logits, leads):
+    true = special.softmax(2.0 * logits, axis=1).astype(np.float32)
+    examples = Examples.answered(TASK, ROWS[:200], Answers.served(true[:200], 3, 6, False))
+    model = Stack((CELLS,), with_trees=True).fit(examples, np.random.default_rng(0))
+    strongest = max(model.terms, key=lambda term: term.logits(ROWS).std())
+    assert isinstance(strongest, TreeTerm) == leads
+    assert (model.probabilities(ROWS[200:]).argmax(1) == true[200:].argmax(1)).mean() > 0.93
