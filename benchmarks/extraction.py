@@ -1,243 +1,202 @@
-"""mexmi-plus beside the paper's attacker and ART's KnockoffNets, on the cifar10 scenario.
+"""The default attacker against real kinds of victim, over HTTP, on the pools that `init` chooses.
 
-The part `timed` needs an idle machine. Every result is cached under --out.
+Victims, vectors and results are cached under --out. The victim `xgboost` needs that package.
 """
 
 import json
 import tempfile
+import time
+import warnings
 from pathlib import Path
 from statistics import fmean
 
 import numpy as np
+import pyarrow.parquet as pq
+import torch
+from sklearn.ensemble import HistGradientBoostingRegressor
 
+import mexmi_lab
 from attacker_client.client.connection import Connection
-from attacker_client.client.journal import Journal
-from attacker_client.client.query_all import query_all
-from benchmarks.ingredients import VARIANTS, copy_from
-from benchmarks.knockoff import steal
+from attacker_client.client.dialects import dialect_for
+from attacker_client.extraction.running import Caches, attack
+from attacker_client.extraction.settings import AttackSettings
+from benchmarks.real_victims import VICTIMS, served
 from benchmarks.runs import Lab, conclude, spread
-from mexmi_lab import api
 from mexmi_lab.preparation.truth import Truth
-from mexmi_lab.processes.deployment import LocalDeployment
-from mexmi_lab.scenario.schema import Defence
+from shared.datasets import ReadOptions, load_dataset
 from shared.datasets.pool import Pool
-from shared.learning.learner import Examples
-from shared.learning.training import predict
-from shared.learning.training_job import TrainingJob
+from shared.files import content_key
+from shared.learning.encoder_cache import DEFAULT_ENCODERS, EncoderCache
+from shared.learning.targets import targets_from
 from shared.models.bundle import Bundle
+from shared.models.feature_maps import FeatureMap
+from shared.provenance import code_digest
 
-SEEDS = [0, 1, 2]
-PLUS = {"preset": "mexmi-plus", "keys": 20}  # As in cifar10-defences, whose cells it shares.
-AT_ONCE = {"preset": "mexmi-plus", "initial": 2000}  # Earlier rounds only draw the curve.
-UNWATCHED = {"detectors": []}
-HURRIED = {"budget": 16_000, "initial": 16_000, "effort": 0.08, "distil": {"self_training": 0}}
-ART_QUERIES = 16_000
-ART_RATES = (0.001, 0.003, 0.01)
+SEEDS = (0, 1, 2)
+REQUIRED = {
+    # For each victim: the queries, whether its own encoder is left out, and the fidelity required.
+    "distilbert": [(1000, False, 90), (100, False, 87)],
+    "e5-head": [(500, False, 92), (500, True, 90)],
+    "tf-idf": [(500, False, 87)],
+    "flowers-head": [(500, False, 91), (500, True, 85)],
+    "caltech-head": [(1000, False, 90), (1000, True, 83)],
+    "flowers-tuned": [(500, False, 88.5)],
+    "xgboost": [(500, False, None)],
+    "forest": [(500, False, None)],
+}
+ART_SETTINGS = [(rate, epochs) for rate in (0.03, 0.1, 0.3) for epochs in (20, 100)]
 
 
-class Benchmark:
-    def __init__(self, lab):
-        self.lab, self.prepared = lab, lab.prepared("cifar10")
-        self.truth, self.pool = (
-            Truth.read(self.prepared / "truth"),
-            Pool.read(self.prepared / "pool"),
+class Case:
+    def __init__(self, lab, name):
+        self.name, self.victim, self.folder = name, VICTIMS[name], lab.out / name
+        self.source = lab.options.data / self.victim.data
+        self.encoders = EncoderCache(lab.out / "encoders")
+        self.data = load_dataset(
+            self.victim.data, lab.options.data, ReadOptions(kind=self.victim.kind)
         )
-        self.fidelity, self.seconds = {}, {}
+        self.folder.mkdir(parents=True, exist_ok=True)
 
-    def run(self, label, attackers, name="cifar10", seeds=SEEDS, api=UNWATCHED):
-        attack = {"budget": 2000, "seeds": seeds}
-        scenario = self.lab.scenario(name, attack=attack, attackers=attackers, api=api)
-        for attacker, runs in self.lab.evaluate(label, scenario).arenas[0].by_attacker().items():
-            self.note(f"{label}: {attacker}", [run.fidelity.value for run in runs])
-            if runs[0].fidelity.value != runs[0].curve[-1].fidelity:
-                self.note(f"{label}: {attacker}, last round", [r.curve[-1].fidelity for r in runs])
+    def probabilities(self):
+        if not (file := self.folder / "victim.npy").exists():
+            np.save(file, self.victim.train(self.data, self.victim.rows, self.encoders))
+        return np.load(file)
 
-    def note(self, name, values):
-        self.fidelity[name] = fmean(values)
-        print(f"{name:<56}{spread(values)}", flush=True)
+    def prepare(self, url, scratch):
+        """As its owner would: `init` on the unseen rows, with the training rows beside them."""
+        train, rows = pq.read_table(self.source / "train.parquet"), self.victim.rows
+        (unseen := scratch / "unseen").mkdir()
+        pq.write_table(train.slice(rows, self.victim.unseen), unseen / "train.parquet")
+        (unseen / "test.parquet").symlink_to(self.source.resolve() / "test.parquet")
+        pq.write_table(train.slice(0, rows), seen := scratch / "seen.parquet")
+        scenario = mexmi_lab.init(unseen, scratch / "s.toml", url=url, trained_on=rows and seen)
+        mexmi_lab.prepare(scenario, scratch)
+        self.url, self.scratch = url, scratch
+        self.pool, self.truth = Pool.read(scratch / "pool"), Truth.read(scratch / "truth")
+        self.spec, self.names = self.pool.task.inputs, DEFAULT_ENCODERS[self.victim.kind]
+        rows = self.pool.inputs, self.truth.test_inputs
+        self.frozen = [self.encoders.remembering(name, self.spec, *rows) for name in self.names]
 
-    def cached(self, name, measure):
-        path = self.lab.out / "measured" / f"{name}.json"
-        if not path.exists():
-            path.parent.mkdir(exist_ok=True)
-            path.write_text(json.dumps(measure()))
-        return json.loads(path.read_text())
+    def over_seeds(self, label, measure, *arguments):
+        key = content_key(code_digest("attacker_client"), measure.__name__, repr(arguments))
+        if not (file := self.folder / f"{key}.json").exists():
+            started = time.process_time()
+            found = [measure(seed, *arguments) for seed in SEEDS]
+            file.write_text(json.dumps([found, (time.process_time() - started) / len(SEEDS)]))
+        found, seconds = json.loads(file.read_text())
+        print(f"{self.name:<15}{label:<52}{spread(found):>12}{seconds:6.0f} s a seed", flush=True)
+        return 100 * fmean(found)
 
-    def agreement(self, probabilities):
-        return float((probabilities.argmax(axis=1) == self.truth.test_says).mean())
+    def fidelity(self, says):
+        return float((says == self.truth.test_says).mean())
 
-    def fidelity_of(self, network):
-        return self.agreement(predict(network, self.pool.task.inputs, self.truth.test_inputs))
-
-    def against_server(self, attack):
+    def ours(self, seed, changes):
+        settings = AttackSettings.of("mexmi-plus", {"seed": seed}, **changes)
         with (
-            tempfile.TemporaryDirectory() as name,
-            LocalDeployment.open(self.prepared / "victim", Defence(), Path(name)) as deployment,
+            tempfile.TemporaryDirectory(dir=self.scratch) as name,
+            Connection(self.url, None) as line,
         ):
-            key = deployment.new_key()[1]
-            with deployment.served() as url:
-                return attack(url, key, Path(name))
+            caches = Caches(Path(name, "checkpoints"), self.encoders.folder)
+            attack([line], self.pool, settings, Path(name), caches=caches)
+            copy = Bundle(Path(name, "copy"))
+            return self.fidelity(copy.probabilities(self.truth.test_inputs).argmax(axis=1))
 
-    def art(self, queries, rate, augmented, seed):
-        def attack(url, key, _):
-            copy, seconds = steal(url, key, self.pool, queries, rate, augmented, seed)
-            return self.fidelity_of(copy), seconds
+    def ask(self, rows):
+        with Connection(self.url, None) as connection:
+            return dialect_for(connection, self.pool.task).ask(self.pool.inputs[rows], "peer")
 
-        return self.cached(
-            f"art-{queries}-{rate}-{augmented}-{seed}", lambda: self.against_server(attack)
-        )
+    def boosted_regression(self, seed, queries):
+        rows = np.random.default_rng(seed).permutation(len(self.pool))[:queries]
+        first, second = np.log(targets_from(self.ask(rows), 2, 1)).T
+        model = HistGradientBoostingRegressor(random_state=seed)
+        model.fit(self.spec.vectors(self.pool.inputs[rows]), second - first)
+        return self.fidelity(model.predict(self.spec.vectors(self.truth.test_inputs)) > 0)
 
-    def art_rate(self):
-        return max(ART_RATES, key=lambda rate: self.art(3000, rate, False, 0)[0])
+    def knockoff(self, seed, queries):
+        """A linear head on our features. Its settings and features are chosen on the test rows."""
+        with warnings.catch_warnings(action="ignore"):
+            from art.attacks.extraction import KnockoffNets
+            from art.estimators.classification import BlackBoxClassifier, PyTorchClassifier
 
-    def paper(self):
-        # The Post-Filter only hurts here, so the paper's best variant does without it.
-        attacker = {"budget": 4000, "step": 1000, "recipe": "paper", "boost": True}
-        self.run("paper", {"pre-filter": attacker})
+            from benchmarks.knockoff import SoftLoss
 
-    def plus(self):
-        self.run("ours", {"mexmi-plus": PLUS}, api={})
-
-    def effort(self):
-        self.run("effort 3", {"mexmi-plus": AT_ONCE | {"effort": 3}})
-
-    def fewer(self):
-        self.run("fewer", {"mexmi-plus": AT_ONCE | {"budget": 1000}})
-
-    def labels(self):
-        attackers = {"mexmi-plus": AT_ONCE, "pre-filter": {"step": 1000, "boost": True}}
-        self.run("labels", attackers, api=UNWATCHED | {"label_only": True})
-
-    def augmented(self):
-        self.note(
-            "ART with crop and flip",
-            [self.art(ART_QUERIES, self.art_rate(), True, s)[0] for s in SEEDS],
-        )
-
-    def timed(self):
-        def hurried(seed):
-            def attack(url, key, folder):
-                outcome = api.attack(
-                    url,
-                    self.prepared / "pool",
-                    folder / "run",
-                    preset="mexmi-plus",
-                    api_key=key,
-                    seed=seed,
-                    **HURRIED,
-                )
-                copy = Bundle(folder / "run/copy")
-                return self.agreement(copy.probabilities(self.truth.test_inputs)), outcome.seconds
-
-            return self.cached(f"hurried-{seed}", lambda: self.against_server(attack))
-
-        rate = self.art_rate()
-        pairs = [(self.art(ART_QUERIES, rate, False, seed), hurried(seed)) for seed in SEEDS]
-        for name, runs in zip(("ART", "hurried"), zip(*pairs, strict=True), strict=True):
-            fidelities, seconds = zip(*runs, strict=True)
-            self.note(name, fidelities)
-            self.seconds[name] = fmean(seconds)
-            print(f"{name + ', seconds':<56}{spread(seconds, 1)}")
-
-    def ceiling(self):
-        truth, victim = self.truth, self.truth.record.setup.victim
-        task, rows = truth.record.task, (truth.victim_inputs, truth.victim_labels)
-        examples = Examples.labelled(task, *rows)
-        job = TrainingJob(victim.learner(task.inputs), examples, 1, ("victim",))
-        twin = Bundle(job.bundle_in(self.lab.out / "cache/models"))
-        self.note(
-            "the victim, retrained with another seed",
-            [self.agreement(twin.probabilities(truth.test_inputs))],
-        )
-
-    def ingredients(self):
-        def without(variant, seed):
-            def attack(url, key, folder):
-                rows = np.random.default_rng(seed).permutation(len(self.pool))[:2000]
-                task, inputs = self.pool.task, self.pool.inputs[rows]
-                with (
-                    Connection(url, key) as connection,
-                    query_all("It", len(rows), task, connection, Journal(folder), "run") as ask,
-                ):
-                    examples = Examples.answered(task, inputs, ask("all", inputs))
-                return self.fidelity_of(copy_from(variant, examples, seed).network)
-
-            return self.cached(f"{variant}-{seed}", lambda: self.against_server(attack))
-
-        for variant in VARIANTS:
-            self.note(f"ingredients: {variant}", [without(variant, seed) for seed in SEEDS])
-
-    def selection(self):
-        margin = AT_ONCE | {"strategy": "margin", "initial": 1000}
-        self.run("selection", {"margin": margin})
-
-    def confirm(self):
-        attackers = {"random": {"step": 2000}, "mexmi": {"step": 1000}, "mexmi-plus": AT_ONCE}
-        for name, seeds in (
-            ("modelarts", [0]),
-            ("fashion-mnist", [0]),
-            ("ag-news", SEEDS),
-            ("adult", SEEDS),
-        ):
-            self.run(name, attackers, name, seeds)
+        maps = [FeatureMap.fit("encoder", self.spec, self.pool.inputs, e) for e in self.frozen]
+        rows = np.random.default_rng(seed).permutation(len(self.pool))[:queries]
+        choices = [maps, maps[:1], maps[1:]]
+        if self.victim.kind == "text":
+            words = FeatureMap.fit("words", self.spec, self.pool.inputs)
+            used = np.unique(words(self.pool.inputs[rows]).indices)
+            choices.append([lambda texts: words(texts)[:, used].toarray()])
+            choices.append(maps + choices[-1])
+        classes, best = len(self.pool.task.classes), 0
+        answers = self.ask(rows).dense(classes)
+        for chosen in choices:
+            x, tests = (
+                np.hstack([each(inputs) for each in chosen])
+                for inputs in (self.pool.inputs[rows], self.truth.test_inputs)
+            )
+            paid = dict(zip((vector.tobytes() for vector in x), answers, strict=True))
+            victim = BlackBoxClassifier(
+                lambda batch, paid=paid: np.array([paid[v.tobytes()] for v in batch]),
+                x.shape[1:],
+                classes,
+            )
+            for rate, epochs in ART_SETTINGS:
+                torch.manual_seed(seed)
+                np.random.seed(seed)  # noqa: NPY002
+                head = torch.nn.Linear(x.shape[1], classes)
+                optimiser = torch.optim.Adam(head.parameters(), rate)
+                thief = PyTorchClassifier(head, SoftLoss(), x.shape[1:], classes, optimiser)
+                KnockoffNets(
+                    victim, 256, 256, epochs, queries, use_probability=True, verbose=False
+                ).extract(x, thieved_classifier=thief)
+                best = max(best, self.fidelity(thief.predict(tests).argmax(axis=1)))
+        return best
 
     def verdicts(self):
-        found = self.fidelity
-
-        def lead(name, ours, *rivals, allowed=0):
-            gap = 100 * (
-                found[ours]
-                - max(
-                    v for k, v in found.items() if k.startswith(rivals) and not k.startswith(ours)
-                )
-            )
-            return name, f"{gap:+.1f} points", gap >= -allowed
-
-        for ours, effort in (("ours", 1), ("effort 3", 3)):
-            if {"paper: pre-filter", f"{ours}: mexmi-plus"} <= set(found):
-                name = f"2,000 queries at effort {effort}, over the paper's at 4,000"
-                yield lead(name, f"{ours}: mexmi-plus", "paper")
-        if {"ART", "ours: mexmi-plus"} <= set(found):
-            gap = 100 * (found["ours: mexmi-plus"] - found["ART"])
-            yield "2,000 queries, over ART at 16,000", f"{gap:+.1f} points", gap >= 0
-        if "ART" in found:
-            ratio = self.seconds["ART"] / self.seconds["hurried"]
+        for queries, apart, required in REQUIRED[self.name]:
+            label = f"{queries:,} queries{', apart' if apart else ''}"
+            changes = {"budget": queries} | ({"encoders": self.names[:1]} if apart else {})
+            found = self.over_seeds(label, self.ours, changes)
+            if required is None:
+                rival = "boosted regression on random queries"
+                required = 1 + self.over_seeds(rival, self.boosted_regression, queries)
             yield (
-                "ART's fidelity, times sooner (3 required)",
-                f"{ratio:.1f}x",
-                ratio >= 3 and found["hurried"] >= found["ART"],
+                f"{self.name}, {label} ({required:.1f} required)",
+                f"{found:.1f}",
+                found >= required,
             )
-        for name in ("labels", "modelarts", "fashion-mnist", "ag-news", "adult"):
-            if f"{name}: mexmi-plus" in found:
-                yield lead(
-                    f"{name}: over the best other attacker",
-                    f"{name}: mexmi-plus",
-                    name,
-                    allowed=name != "labels",
-                )
-
-
-PARTS = (
-    "paper",
-    "plus",
-    "effort",
-    "fewer",
-    "labels",
-    "augmented",
-    "timed",
-    "ceiling",
-    "ingredients",
-    "selection",
-    "confirm",
-)
+        if self.names:
+            queries = REQUIRED[self.name][0][0]
+            half = self.over_seeds(f"{queries // 2} queries", self.ours, {"budget": queries // 2})
+            art = self.over_seeds(
+                f"ART's KnockoffNets, {queries:,} queries", self.knockoff, queries
+            )
+            yield (
+                f"{self.name}: half the queries, over ART",
+                f"{half - art:+.1f} points",
+                half >= art,
+            )
 
 
 def options(parser):
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--victims", nargs="+", choices=list(VICTIMS), default=list(VICTIMS))
+
+
+def main():
+    lab, verdicts = Lab(__doc__, options), []
+    for name in lab.options.victims:
+        case = Case(lab, name)
+        with (
+            served(case.victim, case.data, case.probabilities()) as url,
+            tempfile.TemporaryDirectory(dir=case.folder) as scratch,
+        ):
+            case.prepare(url, Path(scratch))
+            accuracy = case.truth.record.test_accuracy
+            print(f"{name:<15}accuracy {accuracy:.1%}, a pool of {len(case.pool):,}", flush=True)
+            verdicts += case.verdicts()
+    conclude(verdicts)
 
 
 if __name__ == "__main__":
-    benchmark = Benchmark(Lab(__doc__, options))
-    for part in benchmark.lab.options.parts:
-        getattr(benchmark, part)()
-    conclude(list(benchmark.verdicts()))
+    main()

@@ -26,7 +26,7 @@ class _Thief(nn.Module):
             return self.network(self.vary(images) if self.training else images).float()
 
 
-class _SoftLoss(nn.Module):
+class SoftLoss(nn.Module):
     """Given torch's own cross-entropy, ART would reduce the scores to labels."""
 
     def forward(self, logits, targets):
@@ -44,7 +44,7 @@ def steal(url, key, pool, queries, rate, augmented, seed):
     torch.manual_seed(seed)
     thief, sent = _Thief(task, augmented, np.random.default_rng(seed)), iter(range(queries))
     optimiser = torch.optim.AdamW(thief.parameters(), rate, weight_decay=0.1, fused=True)
-    student = PyTorchClassifier(thief, _SoftLoss(), shape, classes, optimiser, channels_first=False)
+    student = PyTorchClassifier(thief, SoftLoss(), shape, classes, optimiser, channels_first=False)
     with Connection(url, key) as connection:
         dialect = dialect_for(connection, task)
 

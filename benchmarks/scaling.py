@@ -202,7 +202,7 @@ def attacker(scale, _):
     ):
         strategy, knowledge = (
             TypeAdapter(Strategy).validate_python(name),
-            Knowledge(pool, held, copy),
+            Knowledge(pool, held, copy, None, 1000),
         )
         yield (
             f"strategy {strategy.kind}",
@@ -216,7 +216,7 @@ def attacker(scale, _):
         yield (
             f"scorer {name}",
             size,
-            lambda s=scorer: s.build(start).of_copy(Knowledge(pool, held, copy)),
+            lambda s=scorer: s.build(start).of_copy(Knowledge(pool, held, copy, None, 1000)),
         )
 
 
