@@ -187,7 +187,11 @@ def test_the_console_shows_inputs_as_text(served):
     ("old", "new", "cause"),
     [
         ("[attackers]", "[attackers]\njbda = {}", "cannot nudge text inputs"),
-        ("[attack]", '[attack]\nnetwork = "vgg16"', "reads image inputs, not text"),
+        (
+            "[attackers]",
+            '[attackers]\nrandom = { network = "vgg16" }',
+            "reads image inputs, not text",
+        ),
         ("[victims]", '[victims]\nother = { network = "mlp" }', "reads table inputs, not text"),
         ("[data]", "[data]\nmirror = true", "for images only"),
         ("[api]", "[api]\nlabel_only = true", "post_filter reads scores"),

@@ -11,7 +11,7 @@ from shared.learning.supervised import NetworkLearner
 from shared.modalities import ImageSpec, TextSpec
 from shared.modalities.task import Task
 
-WIDTHS = (1, 2, 3, 4, 6, 8)
+WIDTHS = (4, 5, 6, 8)
 CONVOLUTIONAL = [
     *({"kind": kind, "width": w} for kind in ("small", "resnet18", "vgg16") for w in WIDTHS),
     {"kind": "wide-resnet", "k": 1},

@@ -11,6 +11,7 @@ import signal
 import socket
 import sys
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 from shared.files import open_to_append
@@ -28,13 +29,17 @@ def main() -> None:
             arguments = (listener, *json.loads(request))
             server = multiprocessing.get_context("fork").Process(target=_serve, args=arguments)
             server.start()
-            print(url_of(listener), flush=True)
-        is_wanted = sys.stdin.readline()
+            _reply(url_of(listener))
+        sys.stdin.readline()
         server.terminate()
         server.join(DRAIN_SECONDS + 10)
         server.kill()
-        if is_wanted:
-            print(flush=True)
+        _reply("")
+
+
+def _reply(line: str) -> None:
+    with suppress(BrokenPipeError):  # The parent has died, which the next read shows.
+        os.write(sys.stdout.fileno(), f"{line}\n".encode())
 
 
 def _serve(listener: socket.socket, log_path: str, settings: str) -> None:
