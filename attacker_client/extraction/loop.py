@@ -21,7 +21,6 @@ from shared.files import write_array
 from shared.learning.encoder_cache import EncoderCache
 from shared.learning.learner import Examples, Model, Unlabelled
 from shared.learning.network_model import borrow_early_layers
-from shared.learning.perturbation import looks_perturbed
 from shared.learning.supervised import NetworkLearner
 from shared.learning.training_job import CheckpointCache, TrainingJob
 from shared.modalities.task import Task
@@ -113,8 +112,7 @@ class ExtractionLoop:
 
     def trusts_scores(self, held: Answered) -> bool:
         """A portfolio doubts scores that look perturbed, which the paper's attackers do not."""
-        classes = len(self._pool.task.classes)
-        return not (self._settings.distil and looks_perturbed(held.answers, classes))
+        return not (self._settings.distil and self._examples(held).look_perturbed)
 
     @cached_property
     def scorer(self) -> FittedScorer:

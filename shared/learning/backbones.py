@@ -13,7 +13,8 @@ from shared.files import file_digest, write_bytes
 from shared.learning.onnx_export import export_onnx
 from shared.learning.pretrained import fetch, library, pixel_form
 from shared.modalities import ImageSpec, Modality
-from shared.models.encoder import ENCODER_FILE, TOKENIZER_FILE, EncoderRecord, Pixels, Tokens
+from shared.models.encoder import ENCODER_FILE, EncoderRecord, Pixels, Tokens
+from shared.models.tokenizer import TOKENIZER_FILE
 
 MAX_TOKENS = 256
 

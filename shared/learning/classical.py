@@ -17,6 +17,7 @@ from shared.modalities import Inputs
 from shared.modalities.task import Task
 from shared.models.bundle import BundleRecord
 from shared.models.runtimes import ScikitLearn
+from shared.models.runtimes.base import in_chunks
 from shared.models.runtimes.classical import predictor
 from shared.protocols.answers import Floats, Indices
 
@@ -27,10 +28,7 @@ class ClassicalModel(Model):
     estimator: Any
 
     def probabilities(self, inputs: Inputs) -> Floats:
-        predict, size = predictor(self.estimator, self.task), ScikitLearn.chunk_rows
-        return np.concatenate(
-            [predict(inputs[at : at + size]) for at in range(0, len(inputs), size)]
-        )
+        return in_chunks(predictor(self.estimator, self.task), inputs, ScikitLearn.chunk_rows)
 
     def save_bundle(self, folder: Path) -> None:
         import skops.io

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from shared.datasets.pool import Pool
 from shared.files import content_key
+from shared.learning.perturbation import looks_perturbed
 from shared.modalities import Inputs
 from shared.modalities.task import Task
 from shared.protocols.answers import Answers, Floats, Indices
@@ -54,6 +56,10 @@ class Examples:
         return replace(
             self, inputs=self.inputs[rows], answers=self.answers[rows], weights=self.weights[rows]
         )
+
+    @cached_property
+    def look_perturbed(self) -> bool:
+        return looks_perturbed(self.answers, len(self.task.classes))
 
     @property
     def key(self) -> str:

@@ -6,7 +6,6 @@ import numpy as np
 
 from shared.learning.ensemble import BlendedModel
 from shared.learning.learner import Examples, Learner, Model, StagedLearner
-from shared.learning.perturbation import looks_perturbed
 from shared.learning.stacking import LEAST_SHARE, Stack, best_weights
 from shared.models.runtimes.blend import logits_of
 
@@ -36,9 +35,10 @@ class Portfolio(StagedLearner):
         validation, training = _split(examples, rng)
         rival = self.stack.fit(training, rng)
         members, votes = [model], [rival.probabilities(validation.inputs)]
+        hopeless = _agreement(rival, validation) - HOPELESS_GAP
         for learner in self.slow:
             draft, on_labels = _best_draft(learner, training, validation, rng)
-            if _agreement(draft, validation) < _agreement(rival, validation) - HOPELESS_GAP:
+            if _agreement(draft, validation) < hopeless:
                 continue
             first, base = draft, learner.base
             if base.draft is not base:
@@ -56,7 +56,7 @@ class Portfolio(StagedLearner):
 def _finish_alone(
     learner: Learner, model: Model, examples: Examples, rng: np.random.Generator
 ) -> Model:
-    if _is_suspect(examples):
+    if examples.look_perturbed:
         validation, training = _split(examples, rng)
         if len(validation) == 0 or _best_draft(learner, training, validation, rng)[1]:
             return learner.fit(_without_scores(examples), rng)
@@ -67,7 +67,7 @@ def _best_draft(
     learner: Learner, training: Examples, validation: Examples, rng: np.random.Generator
 ) -> tuple[Model, bool]:
     """Suspect scores must prove better than labels alone. Also returns whether they did not."""
-    ways = [True, False] if _is_suspect(training) else [False]
+    ways = [True, False] if training.look_perturbed else [False]
     drafts = [
         (learner.base.draft.fit(_without_scores(training) if way else training, rng), way)
         for way in ways
@@ -80,10 +80,6 @@ def _split(examples: Examples, rng: np.random.Generator) -> list[Examples]:
     half, count = len(examples) // 2, int(VALIDATION_SHARE * len(examples))
     order = np.concatenate([rng.permutation(half), np.arange(half, len(examples))])
     return [examples.take(rows) for rows in np.split(order, [count])]
-
-
-def _is_suspect(examples: Examples) -> bool:
-    return looks_perturbed(examples.answers, len(examples.task.classes))
 
 
 def _without_scores(examples: Examples) -> Examples:

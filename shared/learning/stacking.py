@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,6 @@ from scipy import optimize, special
 
 from shared.learning.kernel_ridge import KernelFits, fit_kernels
 from shared.learning.learner import Examples, Learner, Model
-from shared.learning.perturbation import looks_perturbed
 from shared.learning.targets import targets_from
 from shared.learning.trees import FOLDS, TreeFits, boosted, fit_trees, forest
 from shared.modalities import Inputs
@@ -18,9 +18,10 @@ from shared.modalities.task import Task
 from shared.models.bundle import BundleRecord
 from shared.models.feature_maps import FeatureMap
 from shared.models.runtimes.additive import Additive, probabilities_of
+from shared.models.runtimes.base import in_chunks
 from shared.models.runtimes.blend import logits_of
 from shared.models.terms import Term
-from shared.protocols.answers import Answers, Floats
+from shared.protocols.answers import Floats
 
 MAX_ROWS = 20_000
 TEMPERATURE = 4
@@ -36,9 +37,7 @@ class AdditiveModel(Model):
     terms: Sequence[Term]
 
     def probabilities(self, inputs: Inputs) -> Floats:
-        size = Additive.chunk_rows
-        chunks = (inputs[at : at + size] for at in range(0, len(inputs), size))
-        return np.concatenate([probabilities_of(self.terms, chunk) for chunk in chunks])
+        return in_chunks(partial(probabilities_of, self.terms), inputs, Additive.chunk_rows)
 
     def save_bundle(self, folder: Path) -> None:
         BundleRecord.seal(folder, self.task, Additive.write(self.terms, folder))
@@ -53,7 +52,7 @@ class Stack(Learner):
     def fit(self, examples: Examples, rng: np.random.Generator) -> AdditiveModel:
         examples = examples.take(np.sort(rng.permutation(len(examples))[:MAX_ROWS]))
         task, inputs = examples.task, examples.inputs
-        targets = _regression_targets(examples.answers, len(task.classes))
+        targets = _regression_targets(examples)
         fits: list[KernelFits | TreeFits] = [
             fit_kernels(each, inputs, targets, rng) for each in self.features
         ]
@@ -77,7 +76,7 @@ def best_weights(logits: Floats, examples: Examples) -> Floats:
     They are drawn towards each other, so that a few rows cannot decide much.
     """
     answers, classes = examples.answers, len(examples.task.classes)
-    if answers.are_labels_only or looks_perturbed(answers, classes):
+    if answers.are_labels_only or examples.look_perturbed:
         temperature, truth = 1, targets_from(answers.label_only(), classes, smoothing=0.02)
     else:
         temperature = JUDGING_TEMPERATURE
@@ -95,12 +94,12 @@ def best_weights(logits: Floats, examples: Examples) -> Floats:
     return np.asarray(temperature * found.x, np.float32)
 
 
-def _regression_targets(answers: Answers, classes: int) -> list[Floats]:
+def _regression_targets(examples: Examples) -> list[Floats]:
     """Logits, tempered scores, and labels too if the scores are suspect. All have one scale."""
-    targets = []
+    answers, classes, targets = examples.answers, len(examples.task.classes), []
     if not answers.are_labels_only:
         targets += [logits_of(targets_from(answers, classes, 1))]
         targets += [targets_from(answers, classes, TEMPERATURE) - 1 / classes]
-    if answers.are_labels_only or looks_perturbed(answers, classes):
+    if answers.are_labels_only or examples.look_perturbed:
         targets += [targets_from(answers.label_only(), classes) - 1 / classes]
     return [target / max(target.std(), 1e-6) for target in targets]

@@ -13,8 +13,9 @@ from shared.files import Record, copy_file, file_digest
 from shared.modalities import Inputs
 from shared.modalities.task import Task
 from shared.models.runtimes import Native, Runtime
+from shared.models.runtimes.base import in_chunks
 from shared.models.runtimes.blend import Blend, BlendRecord, Member, Pooling
-from shared.models.runtimes.imported import TOKENIZER_FILE
+from shared.models.tokenizer import TOKENIZER_FILE
 from shared.protocols.answers import Floats
 
 WEIGHTS_FILE = "network.safetensors"
@@ -76,9 +77,9 @@ class Bundle:
             raise InputError(f"{self._path} is not a usable model: {error}") from None
 
     def probabilities(self, inputs: Inputs) -> Floats:
-        size = self.record.runtime.chunk_rows
-        chunks = [self._predict(inputs[at : at + size]) for at in range(0, len(inputs), size)]
-        return np.concatenate([np.empty((0, len(self.task.classes)), np.float32), *chunks])
+        if len(inputs) == 0:
+            return np.empty((0, len(self.task.classes)), np.float32)
+        return in_chunks(self._predict, inputs, self.record.runtime.chunk_rows)
 
     def seeds(self, inputs: Inputs) -> list[bytes]:
         """Bytes for each input that only someone who holds the model could work out."""

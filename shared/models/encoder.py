@@ -13,11 +13,11 @@ from shared.errors import InputError
 from shared.files import Record, content_key, file_digest, link_file
 from shared.modalities import Inputs, Modality
 from shared.models.onnx_session import open_session
+from shared.models.tokenizer import load_tokenizer
 from shared.protocols.answers import Floats
 from shared.protocols.io_spec import PixelForm
 
 ENCODER_FILE = "encoder.onnx"
-TOKENIZER_FILE = "tokenizer.json"
 _IMAGES_AT_ONCE = 8
 _TOKENS_AT_ONCE = 512
 
@@ -107,10 +107,5 @@ class Encoder:
 
     @cached_property
     def _tokenizer(self) -> Any:
-        from tokenizers import Tokenizer
-
         assert isinstance(self.record.reads, Tokens)
-        tokenizer = Tokenizer.from_file(str(self.folder / TOKENIZER_FILE))
-        tokenizer.no_padding()
-        tokenizer.enable_truncation(self.record.reads.max_length)
-        return tokenizer
+        return load_tokenizer(self.folder, self.record.reads.max_length)

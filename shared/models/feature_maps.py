@@ -45,10 +45,6 @@ class FeatureMap:
             statistics = raw.mean(axis=0)
         return cls(kind, spec, statistics.astype(np.float32), encoder)
 
-    @property
-    def name(self) -> str:
-        return self.encoder.record.name if self.encoder else self.kind
-
     def __repr__(self) -> str:
         return f"FeatureMap({self.encoder or self.kind}, {content_key(self.statistics)})"
 

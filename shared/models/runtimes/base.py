@@ -5,6 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import ClassVar
 
+import numpy as np
+
 from shared.config import StrictModel
 from shared.modalities import Inputs
 from shared.modalities.task import Task
@@ -16,6 +18,10 @@ CHUNK_ROWS = 32
 
 Predict = Callable[[Inputs], Floats]
 """From up to `chunk_rows` inputs to their class probabilities."""
+
+
+def in_chunks(predict: Predict, inputs: Inputs, size: int) -> Floats:
+    return np.concatenate([predict(inputs[at : at + size]) for at in range(0, len(inputs), size)])
 
 
 class BaseRuntime(StrictModel, ABC):

@@ -14,12 +14,11 @@ from shared.files import file_digest
 from shared.modalities import Inputs, TableSpec
 from shared.modalities.task import Task
 from shared.models.onnx_session import open_session
-from shared.models.runtimes.base import BaseRuntime, Predict
+from shared.models.runtimes.base import BaseRuntime, Predict, in_chunks
+from shared.models.tokenizer import TOKENIZER_FILE, load_tokenizer
 from shared.protocols.answers import Floats
 from shared.protocols.io_spec import DType, Outputs, PixelForm
 from shared.protocols.scores import as_probabilities
-
-TOKENIZER_FILE = "tokenizer.json"
 
 Feed = Callable[[Inputs], dict[str, NDArray[Any]]]
 
@@ -39,13 +38,9 @@ class TokenFeed(StrictModel):
     tokenizer_digest: str
 
     def feed(self, folder: Path, task: Task) -> Feed:
-        from tokenizers import Tokenizer
-
         if file_digest(folder / TOKENIZER_FILE) != self.tokenizer_digest:
             raise InputError(f"{folder / TOKENIZER_FILE} is damaged or was replaced.")
-        tokenizer = Tokenizer.from_file(str(folder / TOKENIZER_FILE))
-        tokenizer.no_padding()
-        tokenizer.enable_truncation(self.max_length)
+        tokenizer = load_tokenizer(folder, self.max_length)
         fields = {"input_ids": "ids", "token_type_ids": "type_ids"}
 
         def feed(texts: Inputs) -> dict[str, NDArray[Any]]:
@@ -117,7 +112,6 @@ class ImportedOnnx(BaseRuntime):
 
         def predict(inputs: Inputs) -> Floats:
             size = (self.batch or len(inputs)) if self.independent_rows else 1
-            parts = [run(inputs[at : at + size]) for at in range(0, len(inputs), size)]
-            return as_probabilities(np.concatenate(parts), self.gives)
+            return as_probabilities(in_chunks(run, inputs, size), self.gives)
 
         return predict
