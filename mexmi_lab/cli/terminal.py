@@ -32,15 +32,13 @@ def print_summary(found: Results | StudyResults | Audit, folder: Path) -> None:
 
 def print_plan(scenario: Scenario, only: Sequence[str]) -> None:
     entries = [entry for entry in plan(scenario, only) if entry.chosen]
-    first = entries[0].defence  # All defences share the cells that send nothing.
-    entries = [e for e in entries if e.cell.queries != 0 or e.defence == first]
     costs = [(entry.cell.queries or 0, entry.cell.defence.price) for entry in entries]
     print_table(
         ["Victim", "Defence", "Cell", "Queries, at most"],
         [
             [
                 e.victim,
-                e.defence,
+                e.defence or "all",
                 e.cell.label,
                 "set by the data" if e.cell.queries is None else f"{e.cell.queries:,}",
             ]
@@ -52,7 +50,7 @@ def print_plan(scenario: Scenario, only: Sequence[str]) -> None:
     print(
         f"{len(entries)} cells; at most {sum(queries for queries, _ in costs):,} queries{priced}."
     )
-    if any(setup.victim.url for setup in scenario.setups().values()):
+    if scenario.has_url:
         print("The referee also asks your service about each test row, once.")
 
 

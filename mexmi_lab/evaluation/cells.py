@@ -30,9 +30,8 @@ from mexmi_lab.scenario.audit_settings import AuditSettings
 from mexmi_lab.scenario.schema import Attacker, Defence, Honest
 from mexmi_lab.scenario.setup import Setup
 from mexmi_lab.scoring.audit_results import Audit
-from mexmi_lab.scoring.log_review import evidence_of
 from mexmi_lab.scoring.referee import Referee
-from mexmi_lab.scoring.results import DirectResult, LabelControl, RunResult
+from mexmi_lab.scoring.results import DirectResult, HonestCost, LabelControl, RunResult
 from shared.config import StrictModel
 from shared.datasets.pool import Pool
 from shared.files import content_key
@@ -105,7 +104,6 @@ class Cell(ABC):
 @dataclass(frozen=True)
 class AttackCell(Cell):
     attacker: Attacker
-    honest: Honest
     target: float | None
     """The fidelity whose price is searched for."""
 
@@ -121,7 +119,7 @@ class AttackCell(Cell):
 
     def keys(self, record: TruthRecord) -> tuple[str, str]:
         work = self._work_key(record, record.pool_digest, self.attacker.replace(name=""))
-        return work, content_key(self.honest, self.target, self._code())
+        return work, content_key(self.target, self._code())
 
     def _code(self) -> str:
         return content_key(super()._code(), code_of(self.attacker.settings, self.setup.data.kind))
@@ -130,38 +128,44 @@ class AttackCell(Cell):
         _supply_attacker(self.attacker.settings, prepared, models, data)
 
     def run(self, prepared: Path, folder: Path, checkpoints: Path) -> RunResult:
-        run, sessions, caches = self.attacker, None, Caches(checkpoints, prepared / ENCODERS)
+        run, caches = self.attacker, Caches(checkpoints, prepared / ENCODERS)
         with self._deployment(prepared, folder) as deployment:
             referee = Referee(prepared, deployment.database if deployment else None)
-            truth = referee.truth
-            pool, origins = truth.share_of(referee.pool, run.pool)
+            pool, origins = referee.truth.share_of(referee.pool, run.pool)
             members = np.flatnonzero(origins == Origin.MEMBER) if run.settings.ideal else None
             privileged = PrivilegedInputs(members, donor_for(run.settings, prepared, None))
-            clients = (
-                dict(deployment.new_key() for _ in range(self.honest.clients)) if deployment else {}
-            )
-            with self._connections(deployment, run.keys) as connections:
-                if clients:
-                    url, secrets = str(connections[0].url), list(clients.values())
-                    sessions = honest.simulate_clients(
-                        url, secrets, truth, self.honest.queries, run.settings.seed
-                    )
-                attack(
-                    connections,
-                    pool,
-                    run.settings,
-                    folder / "attack",
-                    privileged,
-                    self.label,
-                    caches=caches,
-                )
-            result = referee.score(
-                run.name, folder / "attack", caches, self.target, run.pool, privileged
-            )
-            if not (deployment and sessions and referee.victim):
-                return result
-            evidence = [evidence_of(deployment.database, key_id) for key_id in clients]
-            return result.replace(honest=honest.cost_of(sessions, referee.victim, evidence))
+            files = folder / "attack"
+            with self._connections(deployment, run.keys) as lines:
+                attack(lines, pool, run.settings, files, privileged, self.label, caches=caches)
+            return referee.score(run.name, files, caches, self.target, run.pool, privileged)
+
+
+@dataclass(frozen=True)
+class HonestCell(Cell):
+    """What the defence costs clients who attack nothing."""
+
+    clients: Honest
+
+    gives: ClassVar[type[StrictModel]] = HonestCost
+
+    @property
+    def label(self) -> str:
+        return "honest clients"
+
+    @property
+    def queries(self) -> int:
+        return self.clients.clients * self.clients.queries
+
+    def keys(self, record: TruthRecord) -> tuple[str, str]:
+        return self._work_key(record, self.clients), self._code()
+
+    def supply(self, prepared: Path, models: Path, data: Path | None, cpus: CpuBudget) -> None:
+        honest.Traffic.of(prepared, self.clients.queries)
+
+    def run(self, prepared: Path, folder: Path, checkpoints: Path) -> HonestCost:
+        traffic = honest.Traffic.of(prepared, self.clients.queries)
+        with LocalDeployment.open(prepared / VICTIM, self.defence, folder) as deployment:
+            return honest.cost_under(deployment, traffic, self.clients)
 
 
 @dataclass(frozen=True)
@@ -200,15 +204,13 @@ def _supply_attacker(
 ) -> None:
     """Encoding is kept with the models, which outlive a change to the prepared folder."""
     donor_for(settings, prepared, data)
+    if not (names := settings.encoders_for(TruthRecord.read(prepared / TRUTH).task.inputs.kind)):
+        return
     pool, truth = Pool.read(prepared / POOL), Truth.read(prepared / TRUTH)
-    spec, lasting, own = (
-        pool.task.inputs,
-        EncoderCache(models / ENCODERS),
-        EncoderCache(prepared / ENCODERS),
-    )
-    for name in settings.encoders_for(spec.kind):
-        lasting.remembering(name, spec, pool.inputs, truth.test_inputs)
-        lasting.lend(name, spec, own)
+    lasting, own = EncoderCache(models / ENCODERS), EncoderCache(prepared / ENCODERS)
+    for name in names:
+        lasting.remembering(name, pool.task.inputs, pool.inputs, truth.test_inputs)
+        lasting.lend(name, pool.task.inputs, own)
 
 
 @dataclass(frozen=True)

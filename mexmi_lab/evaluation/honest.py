@@ -4,16 +4,23 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from attacker_client.client.connection import Connection, Stopped
 from attacker_client.client.dialects import dialect_for
+from mexmi_lab.preparation.folders import TRUTH, VICTIM
 from mexmi_lab.preparation.truth import Truth
+from mexmi_lab.processes.deployment import LocalDeployment
+from mexmi_lab.scenario.schema import Honest
 from mexmi_lab.scoring.intervals import Interval, Z, mean_of, proportion
+from mexmi_lab.scoring.log_review import evidence_of
 from mexmi_lab.scoring.results import HonestCost
+from shared.files import content_key, read_array, write_array
+from shared.learning.hardware import describe
 from shared.modalities import Inputs
 from shared.modalities.task import Task
 from shared.models.bundle import Bundle
@@ -24,45 +31,68 @@ from victim_service.detectors import Evidence
 BATCH = 50
 TIMED = 20
 """The first client sends this many queries singly, while the server has nothing else to do."""
+TRAFFIC_ROWS = 4000
 _BINS = 15
 
 
 @dataclass(frozen=True)
-class ClientSession:
-    traffic: Inputs
-    """All that clients draw on."""
-    rows: Indices
+class Traffic:
+    """The labelled rows that clients draw on, with the undefended model's scores."""
+
+    task: Task
+    inputs: Inputs
     labels: Indices
+    raw_scores: Floats
+
+    @classmethod
+    def of(cls, prepared: Path, queries: int) -> Self:
+        """The scores are kept in the prepared folder, for all defences to share."""
+        truth = Truth.read(prepared / TRUTH)
+        inputs, labels = truth.honest_inputs, truth.honest_labels
+        if len(labels) < min(queries, len(truth.test_labels)):
+            inputs, labels = truth.test_inputs, truth.test_labels
+        rows = slice(max(TRAFFIC_ROWS, queries))
+        inputs, labels, task = inputs[rows], labels[rows], truth.record.task
+        file = prepared / "cache" / f"{content_key(task.inputs.fingerprints(inputs))}.npy"
+        if not file.exists():
+            model = Bundle(prepared / VICTIM, describe().threads)
+            write_array(file, model.probabilities(inputs))
+        return cls(task, inputs, labels, read_array(file))
+
+    def rows_of(self, client: int, queries: int) -> Indices:
+        return stream(0, "honest client", client).permutation(len(self.labels))[:queries]
+
+
+@dataclass(frozen=True)
+class ClientSession:
+    rows: Indices
     answers: Answers
-    """Fewer than the inputs if the service stopped the client."""
+    """Fewer than the rows if the service stopped the client."""
     seconds: list[float]
 
 
-def simulate_clients(
-    url: str, keys: list[str], truth: Truth, queries: int, seed: int
-) -> list[ClientSession]:
-    inputs, labels = truth.honest_inputs, truth.honest_labels
-    if len(labels) < min(queries, len(truth.test_labels)):
-        inputs, labels = truth.test_inputs, truth.test_labels
+def cost_under(deployment: LocalDeployment, traffic: Traffic, clients: Honest) -> HonestCost:
+    ids, keys = zip(*(deployment.new_key() for _ in range(clients.clients)), strict=True)
+    with deployment.served() as url, ThreadPoolExecutor(8) as threads:
 
-    def client(number: int) -> ClientSession:
-        rows = stream(seed, "honest client", number).permutation(len(labels))[:queries]
-        sent = _send(url, keys[number], truth.record.task, inputs, rows, 0 if number else TIMED)
-        return ClientSession(inputs, rows, labels[rows], *sent)
+        def client(number: int) -> ClientSession:
+            rows = traffic.rows_of(number, clients.queries)
+            return _send(url, keys[number], traffic, rows, 0 if number else TIMED)
 
-    with ThreadPoolExecutor(8) as threads:  # So that waits for a rate limit overlap.
-        return [client(0), *threads.map(client, range(1, len(keys)))]
+        # The others run together, so that their waits for a rate limit overlap.
+        sessions = [client(0), *threads.map(client, range(1, len(keys)))]
+    return _cost_of(sessions, traffic, [evidence_of(deployment.database, key) for key in ids])
 
 
-def cost_of(
-    sessions: list[ClientSession], model: Bundle, evidence: list[list[Evidence]]
+def _cost_of(
+    sessions: list[ClientSession], traffic: Traffic, evidence: list[list[Evidence]]
 ) -> HonestCost:
     # Clients draw on the same rows, and a row met twice is no more evidence than once.
     sent = np.concatenate([each.rows for each in sessions])
-    distinct, row_of, meetings = np.unique(sent, return_inverse=True, return_counts=True)
-    raw = model.probabilities(sessions[0].traffic[distinct])[row_of]
-    labels = np.concatenate([each.labels for each in sessions])
-    answered = np.concatenate([np.arange(len(v.labels)) < len(v.answers) for v in sessions])
+    _, row_of, meetings = np.unique(sent, return_inverse=True, return_counts=True)
+    raw = traffic.raw_scores[sent]
+    labels = traffic.labels[sent]
+    answered = np.concatenate([np.arange(len(v.rows)) < len(v.answers) for v in sessions])
     answers = Answers.join([each.answers for each in sessions])
     right = np.zeros(len(labels), bool)
     right[answered] = answers.labels[:, 0] == labels[answered]
@@ -86,20 +116,20 @@ def cost_of(
     )
 
 
-def _send(
-    url: str, key: str, task: Task, traffic: Inputs, rows: Indices, timed: int
-) -> tuple[Answers, list[float]]:
+def _send(url: str, key: str, traffic: Traffic, rows: Indices, timed: int) -> ClientSession:
     parts, seconds, done = [], [], 0
     with Connection(url, key) as connection, suppress(Stopped):
-        dialect = dialect_for(connection, task)
+        dialect = dialect_for(connection, traffic.task)
         while done < len(rows):
-            size = 1 if done < timed else min(BATCH - done % BATCH, dialect.batch_rows(traffic))
+            size = (
+                1 if done < timed else min(BATCH - done % BATCH, dialect.batch_rows(traffic.inputs))
+            )
             started = time.perf_counter()
-            parts.append(dialect.ask(traffic[rows[done : done + size]], f"honest/{done}"))
+            parts.append(dialect.ask(traffic.inputs[rows[done : done + size]], f"honest/{done}"))
             # The very first request also connects and reads the metadata.
             seconds += [time.perf_counter() - started] if 0 < done < timed else []
             done += len(parts[-1])
-    return Answers.join(parts), seconds
+    return ClientSession(rows, Answers.join(parts), seconds)
 
 
 def _calibration_error(scores: Floats, right: NDArray[np.bool_], rows: int) -> Interval:

@@ -3,7 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mexmi_lab.evaluation.cells import AttackCell, AuditCell, Cell, ControlCell, MlLeaksCell
+from mexmi_lab.evaluation.cells import (
+    AttackCell,
+    AuditCell,
+    Cell,
+    ControlCell,
+    HonestCell,
+    MlLeaksCell,
+)
 from mexmi_lab.scenario.schema import Attacker, Defence, Scenario
 
 SAFE_SHARE = 25
@@ -13,7 +20,8 @@ SAFE_SHARE = 25
 @dataclass(frozen=True)
 class PlannedCell:
     victim: str
-    defence: str
+    defence: str | None
+    """None for a cell that asks no service, and that all defences share."""
     cell: Cell
     chosen: bool = True
 
@@ -22,6 +30,10 @@ def plan(scenario: Scenario, only: Sequence[str] = ()) -> list[PlannedCell]:
     planned, runs, chosen = [], scenario.runs(), scenario.runs(only)
     portfolios = [run for run in runs if run.settings.distil and not run.settings.ideal]
     for victim, setup in scenario.setups().items():
+        planned += [
+            PlannedCell(victim, None, ControlCell(setup, Defence(), run), run in chosen)
+            for run in _controlled(portfolios, runs)
+        ]
         for name, defence in scenario.all_defences().items():
             cells: list[tuple[Cell, bool]] = []
             for run in runs:
@@ -29,13 +41,10 @@ def plan(scenario: Scenario, only: Sequence[str] = ()) -> list[PlannedCell]:
                 target = scenario.target_fidelity if run in (portfolios or runs) else None
                 variants = [run, *_adaptations(run, defence)] if run in portfolios else [run]
                 cells += [
-                    (AttackCell(setup, defence, each, scenario.honest, target), run in chosen)
-                    for each in variants
+                    (AttackCell(setup, defence, each, target), run in chosen) for each in variants
                 ]
-            cells += [
-                (ControlCell(setup, Defence(), run), run in chosen)
-                for run in _controlled(portfolios, runs)
-            ]
+            if not setup.victim.url:
+                cells.append((HonestCell(setup, defence, scenario.honest), True))
             if scenario.audit:
                 cells.append((AuditCell(setup, defence.answers_only, scenario.audit), True))
             if scenario.ml_leaks:

@@ -22,6 +22,7 @@ from mexmi_lab.scoring.results import (
     SKIPPED,
     Condition,
     DirectResult,
+    HonestCost,
     LabelControl,
     Missing,
     Results,
@@ -85,7 +86,7 @@ def evaluate(
                 write_bytes(list(due)[index], outcome.model_dump_json().encode())
         if not failures:
             shutil.rmtree(out / _CHECKPOINTS, ignore_errors=True)
-        measured = [f for f, e in zip(files, planned_cells, strict=True) if e.cell.queries != 0]
+        measured = [f for f, e in zip(files, planned_cells, strict=True) if e.defence]
         if not any(file.exists() for file in measured):
             raise next(iter(failures.values()))
         conditions = _conditions(
@@ -137,8 +138,11 @@ def _conditions(
     conditions = []
     for victim, record in records.items():
         for name, defence in scenario.all_defences().items():
-            own = [(e.cell, file) for e, file in cells if (e.victim, e.defence) == (victim, name)]
+            own = [
+                (e.cell, f) for e, f in cells if e.victim == victim and e.defence in (None, name)
+            ]
             found = [_result(cell, file) for cell, file in own if file.exists()]
+            cost = next((each for each in found if isinstance(each, HonestCost)), None)
             named = [(victim, scenario.victims), (name, scenario.defences)]
             parts = [part for part, alternatives in named if alternatives]
             conditions.append(
@@ -151,7 +155,7 @@ def _conditions(
                     keys=None if record.setup.victim.url else scenario.keys,
                     controls=tuple(each for each in found if isinstance(each, LabelControl)),
                     prepared=record.shareable(),
-                    runs=[each for each in found if isinstance(each, RunResult)],
+                    runs=[r.replace(honest=cost) for r in found if isinstance(r, RunResult)],
                     audit=next((each for each in found if isinstance(each, Audit)), None),
                     ml_leaks=next((each for each in found if isinstance(each, DirectResult)), None),
                     missing=tuple(

@@ -14,7 +14,8 @@ from shared.learning.onnx_export import export_onnx
 from shared.modalities import ImageSpec, TextSpec
 from shared.modalities.task import Task
 from shared.models.bundle import BundleRecord
-from shared.models.runtimes.imported import TOKENIZER_FILE, ImportedOnnx, PixelFeed, TokenFeed
+from shared.models.runtimes.imported import ImportedOnnx, PixelFeed, TokenFeed
+from shared.models.tokenizer import TOKENIZER_FILE
 
 
 def from_hub(name: str, folder: Path, stated: ImportOptions) -> BundleRecord:

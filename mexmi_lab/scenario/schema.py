@@ -75,7 +75,7 @@ class Attacker(StrictModel):
 
 
 class Honest(StrictModel):
-    """The simulated honest users of each cell's server."""
+    """The simulated honest users of each defence."""
 
     clients: int = Field(4, ge=1, le=1000)
     queries: PositiveInt = 1000
@@ -127,6 +127,10 @@ class Scenario(StrictModel):
             for name, own in (self.victims or {ONLY_VICTIM: {}}).items()
         }
 
+    @property
+    def has_url(self) -> bool:
+        return any(setup.victim.url for setup in self.setups().values())
+
     def all_defences(self) -> dict[str, Defence]:
         return {
             name: parse(Defence, self.api | own, self._subject("defence", name))
@@ -147,8 +151,8 @@ class Scenario(StrictModel):
 
     def check(self) -> None:
         """Find every mistake that need not wait for a victim's training."""
-        setups, defences = self.setups(), self.all_defences()
-        if any(setup.victim.url for setup in setups.values()) and (self.api or self.defences):
+        defences = self.all_defences()
+        if self.has_url and (self.api or self.defences):
             raise InputError(
                 "A victim's url has its own defences, so [api] and [defences] cannot apply."
             )
@@ -195,8 +199,8 @@ class Scenario(StrictModel):
 
     def _keys_for(self, settings: AttackSettings) -> int:
         """A portfolio takes all that can be had. The paper's attackers use one."""
-        has_url = any(setup.victim.url for setup in self.setups().values())
-        return min(self.keys.available, settings.budget) if settings.distil and not has_url else 1
+        has_many = settings.distil and not self.has_url
+        return min(self.keys.available, settings.budget) if has_many else 1
 
     def _problem_with(self, run: Attacker) -> str | None:
         settings = run.settings
@@ -212,7 +216,7 @@ class Scenario(StrictModel):
             return "a transferred shadow needs data.foreign to name a labelled data set"
         if run.keys > self.keys.available and "available" in self.keys.model_fields_set:
             return f"it takes {run.keys} keys, and keys.available is {self.keys.available}"
-        if run.keys > 1 and any(setup.victim.url for setup in self.setups().values()):
+        if run.keys > 1 and self.has_url:
             return "a victim's url is reached with one key"
         return None
 

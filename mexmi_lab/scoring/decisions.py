@@ -8,7 +8,6 @@ from mexmi_lab.scoring.intervals import Interval, over_seeds, proportion
 from mexmi_lab.scoring.results import (
     Condition,
     Decision,
-    HonestCost,
     LabelControl,
     Reached,
     Rung,
@@ -31,9 +30,8 @@ def contenders(condition: Condition) -> list[list[RunResult]]:
 def _row(condition: Condition, first: Condition, target: float) -> Decision:
     runs = contenders(condition)[0]
     alarms = [run.first_alarm for run in runs if run.first_alarm]
-    costs = [run.honest for run in runs if run.honest]
+    cost = runs[0].honest
     leak = condition.audit.targets[0].findings if condition.audit else None
-    clients = sum(cost.clients for cost in costs)
     controls = controls_for(condition, runs[0].attacker)
     return Decision(
         arena=condition.name,
@@ -48,14 +46,12 @@ def _row(condition: Condition, first: Condition, target: float) -> Decision:
         alarm_fidelity=over_seeds([a.fidelity for a in alarms]).within(0, 1) if alarms else None,
         member_auc=leak and leak.held_out_auc,
         member_tpr=leak and leak.held_out.tpr_at_1_percent,
-        honest_accuracy=_honest(costs, "accuracy", 0, 1),
-        accuracy_change=_honest(costs, "accuracy_change", -1, 1),
-        calibration_error=_honest(costs, "calibration_error", 0, 1),
-        distortion=_honest(costs, "distortion", 0, 2),
-        false_alarms=proportion(sum(cost.flagged for cost in costs), clients) if clients else None,
-        latency_ms=_span([cost.latency_ms.value for cost in costs])
-        if len(costs) > 1
-        else _honest(costs, "latency_ms", 0, 1e9),
+        honest_accuracy=cost and cost.accuracy,
+        accuracy_change=cost and cost.accuracy_change,
+        calibration_error=cost and cost.calibration_error,
+        distortion=cost and cost.distortion.within(0, 2),
+        false_alarms=cost and proportion(cost.flagged, cost.clients),
+        latency_ms=cost and cost.latency_ms,
         commonest_class=None
         if (share := runs[0].commonest_class) is None
         else Interval.around(share),
@@ -125,7 +121,3 @@ def _first_to_reach(run: RunResult, target: float) -> Rung | None:
 
 def _span(values: Sequence[float]) -> Interval:
     return Interval(value=fmean(values), low=min(values), high=max(values))
-
-
-def _honest(costs: list[HonestCost], name: str, low: float, high: float) -> Interval | None:
-    return over_seeds([getattr(cost, name) for cost in costs]).within(low, high) if costs else None

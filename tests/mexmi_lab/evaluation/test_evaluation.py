@@ -167,7 +167,9 @@ def test_a_change_recomputes_exactly_what_it_affects(evaluated, tmp_path):
     before = stamps()
     results = evaluate(scenario, out)
     assert before.items() < stamps().items()
-    assert [path.parent.name for path in stamps().keys() - before] == [results.runs[2].cell]
+    attack_and_honest_clients = {path.parent.name for path in stamps().keys() - before}
+    assert len(attack_and_honest_clients) == 2
+    assert results.runs[2].cell in attack_and_honest_clients
     assert results.runs[2].journal_queries == 120
 
 
@@ -211,7 +213,7 @@ def test_a_dry_run_counts_and_runs_nothing(tmp_path):
         )
     )
     done = mexmi("evaluate", "s.toml", "--out", "out", "--dry-run", cwd=tmp_path)
-    assert "14 cells; at most 3,240 queries" in done.stdout
+    assert "18 cells; at most 4,840 queries" in done.stdout
     assert "random@50, seed 0" in done.stdout
     assert not (tmp_path / "out").exists()
 
