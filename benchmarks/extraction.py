@@ -20,7 +20,7 @@ from attacker_client.client.connection import Connection
 from attacker_client.client.dialects import dialect_for
 from attacker_client.extraction.running import Caches, attack
 from attacker_client.extraction.settings import AttackSettings
-from benchmarks.real_victims import VICTIMS, served
+from benchmarks.real_victims import VICTIMS, looked_up, served
 from benchmarks.runs import Lab, conclude, spread
 from mexmi_lab.preparation.truth import Truth
 from shared.datasets import ReadOptions, load_dataset
@@ -187,8 +187,9 @@ def main():
     lab, verdicts = Lab(__doc__, options), []
     for name in lab.options.victims:
         case = Case(lab, name)
+        predict = looked_up(case.data, case.probabilities())
         with (
-            served(case.victim, case.data, case.probabilities()) as url,
+            served(case.data.task, predict, case.victim.gives_everything) as url,
             tempfile.TemporaryDirectory(dir=case.folder) as scratch,
         ):
             case.prepare(url, Path(scratch))

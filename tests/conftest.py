@@ -12,6 +12,7 @@ from tests.support import forks
 from tests.support.postgres import Postgres
 from tests.support.processes import Server
 from tests.support.scenarios import TINY
+from tests.support.topics import save_encoder
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -89,6 +90,11 @@ def server(victim, tmp_path_factory):
 @pytest.fixture
 def key(server):
     return server.new_key()["secret"]
+
+
+@pytest.fixture(scope="session")
+def encoder(tmp_path_factory):
+    return save_encoder(tmp_path_factory.mktemp("bert"))
 
 
 @pytest.fixture(scope="session")

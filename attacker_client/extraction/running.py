@@ -20,7 +20,7 @@ from attacker_client.extraction.stopwatch import Laps, Stopwatch
 from shared.datasets.pool import Pool
 from shared.files import content_key, file_digest, sole_use
 from shared.learning import hardware
-from shared.learning.encoder_cache import EncoderCache, weights_digest
+from shared.learning.encoder_cache import ENCODERS, EncoderCache, weights_digest
 from shared.learning.learner import Model
 from shared.learning.training_job import CheckpointCache
 from shared.modalities import InputKind
@@ -28,7 +28,6 @@ from shared.progress import track
 from shared.provenance import code_digest, package_of
 
 _OWN_CHECKPOINTS = ".checkpoints"
-ENCODERS = "encoders"
 
 
 @dataclass(frozen=True)

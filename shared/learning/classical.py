@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import numpy as np
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from shared.config import StrictModel
+from shared.config import StrictModel, is_unset
 from shared.errors import InputError
 from shared.files import replacing
 from shared.learning.learner import Examples, Learner, Model
@@ -20,6 +20,10 @@ from shared.models.runtimes import ScikitLearn
 from shared.models.runtimes.base import in_chunks
 from shared.models.runtimes.classical import predictor
 from shared.protocols.answers import Floats, Indices
+
+
+class TooFewRows(InputError):
+    pass
 
 
 @dataclass
@@ -54,19 +58,24 @@ class Classical(StrictModel, Learner):
 
     def fit(self, examples: Examples, rng: np.random.Generator) -> ClassicalModel:
         from sklearn.pipeline import make_pipeline
-        from sklearn.preprocessing import StandardScaler
 
-        vectors = examples.task.inputs.vectors(examples.inputs)
-        scaler, estimator = StandardScaler(), self.estimator(int(rng.integers(2**31)))
+        estimator = self.estimator(int(rng.integers(2**31)))
         rows, labels, weights = self._weighted_labels(examples)
         try:
-            scaled = scaler.fit_transform(vectors)
-            estimator.fit(scaled[rows], labels, **weights).predict_proba(scaled[:1])
+            first_step, features = self._features(examples)
+            estimator.fit(features[rows], labels, **weights).predict_proba(features[:1])
         except ValueError as error:
-            raise InputError(
+            raise TooFewRows(
                 f"{self.kind} cannot learn from {len(examples)} rows: {error}"
             ) from None
-        return ClassicalModel(examples.task, make_pipeline(scaler, estimator))
+        return ClassicalModel(examples.task, make_pipeline(first_step, estimator))
+
+    def _features(self, examples: Examples) -> tuple[Any, Any]:
+        """The fitted step that comes before the estimator, and what it makes of the examples."""
+        from sklearn.preprocessing import StandardScaler
+
+        scaler = StandardScaler()
+        return scaler, scaler.fit_transform(examples.task.inputs.vectors(examples.inputs))
 
     def _weighted_labels(self, examples: Examples) -> tuple[Indices, Indices, dict[str, Floats]]:
         """A classifier takes one label a row, so a row is repeated for each class with a score."""
@@ -95,11 +104,40 @@ class RandomForest(Classical):
     trees: PositiveInt = 100
     min_leaf: PositiveInt = 1
     """Larger leaves regularise."""
+    depth: PositiveInt | None = Field(None, exclude_if=is_unset)
 
     def estimator(self, seed: int) -> Any:
         from sklearn.ensemble import RandomForestClassifier
 
-        return RandomForestClassifier(self.trees, min_samples_leaf=self.min_leaf, random_state=seed)
+        return RandomForestClassifier(
+            self.trees, max_depth=self.depth, min_samples_leaf=self.min_leaf, random_state=seed
+        )
+
+
+class BoostedTrees(Classical):
+    """Its defaults are close to XGBoost's."""
+
+    kind: Literal["boosted-trees"] = "boosted-trees"
+    rounds: PositiveInt = 100
+    depth: PositiveInt = 6
+    leaves: int = Field(256, ge=2)
+    rate: PositiveFloat = 0.3
+    min_leaf: PositiveInt = 5
+    l2: NonNegativeFloat = 1
+
+    def estimator(self, seed: int) -> Any:
+        from sklearn.ensemble import HistGradientBoostingClassifier
+
+        return HistGradientBoostingClassifier(
+            max_iter=self.rounds,
+            max_depth=self.depth,
+            max_leaf_nodes=self.leaves,
+            learning_rate=self.rate,
+            min_samples_leaf=self.min_leaf,
+            l2_regularization=self.l2,
+            early_stopping=False,
+            random_state=seed,
+        )
 
 
 class Svm(Classical):
@@ -124,4 +162,25 @@ class LogisticRegression(Classical):
         return linear_model.LogisticRegression(C=self.c, max_iter=2000)
 
 
-AnyClassical = Knn | RandomForest | Svm | LogisticRegression
+class TfIdf(Classical):
+    """Logistic regression on the TF-IDF of words."""
+
+    kind: Literal["tf-idf"] = "tf-idf"
+    c: PositiveFloat = 10
+    ngrams: int = Field(1, ge=1, le=3)
+
+    def check(self, kind: str) -> None:
+        if kind != "text":
+            raise InputError(f"tf-idf reads text, not {kind} inputs.")
+
+    def estimator(self, seed: int) -> Any:
+        return LogisticRegression(c=self.c).estimator(seed)
+
+    def _features(self, examples: Examples) -> tuple[Any, Any]:
+        from sklearn.feature_extraction.text import TfidfVectorizer
+
+        counter = TfidfVectorizer(ngram_range=(1, self.ngrams), dtype=np.float32)
+        return counter, counter.fit_transform(examples.inputs)
+
+
+AnyClassical = Knn | RandomForest | BoostedTrees | Svm | LogisticRegression | TfIdf

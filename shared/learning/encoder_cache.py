@@ -20,6 +20,8 @@ DEFAULT_ENCODERS: dict[InputKind, tuple[str, ...]] = {
     "text": ("sentence-transformers/all-MiniLM-L6-v2", "intfloat/e5-small-v2"),
     "table": (),
 }
+ENCODERS = "encoders"
+"""The name of a cache's folder."""
 _ROWS_A_STEP = 512
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from shared.datasets.pool import Pool
 from shared.files import content_key
 from shared.learning.perturbation import looks_perturbed
-from shared.modalities import Inputs
+from shared.modalities import Inputs, Modality
 from shared.modalities.task import Task
 from shared.protocols.answers import Answers, Floats, Indices
 
@@ -103,6 +103,10 @@ class Learner(ABC):
 
     @abstractmethod
     def fit(self, examples: Examples, rng: np.random.Generator) -> Model: ...
+
+    def expect(self, spec: Modality, *row_sets: Inputs) -> None:
+        """Do once, for these rows, whatever work its models would each repeat."""
+        return
 
     @property
     def base(self) -> "Learner":

@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import ClassVar, Self
 
 import numpy as np
+from pydantic import Field
 
+from shared.config import StrictModel, is_unset
 from shared.errors import InputError
 from shared.files import Record, copy_file, file_digest
 from shared.modalities import Inputs
@@ -21,6 +23,13 @@ from shared.protocols.answers import Floats
 WEIGHTS_FILE = "network.safetensors"
 
 
+class Privacy(StrictModel):
+    """A guarantee of differential privacy, for adding or removing one training row."""
+
+    epsilon: float = Field(ge=0.05, le=100)
+    delta: float = Field(gt=0, lt=1)
+
+
 class BundleRecord(Record):
     filename: ClassVar[str] = "bundle.json"
     describes: ClassVar[str] = "a model bundle"
@@ -28,6 +37,7 @@ class BundleRecord(Record):
     task: Task
     model_digest: str
     runtime: Runtime = Native()
+    privacy: Privacy | None = Field(None, exclude_if=is_unset)
 
     @classmethod
     def seal(cls, folder: Path, task: Task, runtime: Runtime) -> Self:

@@ -8,11 +8,22 @@ from shared.models.runtimes.additive import Additive
 from shared.models.runtimes.base import Predict
 from shared.models.runtimes.blend import Blend
 from shared.models.runtimes.classical import ScikitLearn
+from shared.models.runtimes.head import EncoderHead
 from shared.models.runtimes.imported import ImportedOnnx
 from shared.models.runtimes.native import Native
 
 Runtime = Annotated[
-    Native | ScikitLearn | ImportedOnnx | Blend | Additive, Field(discriminator="kind")
+    Native | ScikitLearn | ImportedOnnx | Blend | Additive | EncoderHead,
+    Field(discriminator="kind"),
 ]
 
-__all__ = ["Additive", "Blend", "ImportedOnnx", "Native", "Predict", "Runtime", "ScikitLearn"]
+__all__ = [
+    "Additive",
+    "Blend",
+    "EncoderHead",
+    "ImportedOnnx",
+    "Native",
+    "Predict",
+    "Runtime",
+    "ScikitLearn",
+]

@@ -10,10 +10,11 @@ from shared.modalities.task import Task
 from shared.models.runtimes.base import BaseRuntime, Predict
 from shared.protocols.answers import Floats
 
-# What our four models hold beyond the types that skops trusts by itself.
+# What our models hold beyond the types that skops trusts by itself.
 _TRUSTED = [
     "sklearn.calibration._CalibratedClassifier",
     "sklearn.calibration._SigmoidCalibration",
+    "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor",
     "sklearn.tree._tree.Tree",
 ]
 
@@ -34,7 +35,8 @@ def predictor(estimator: Any, task: Task) -> Predict:
     def predict(inputs: Inputs) -> Floats:
         # A class that training never met has no column of its own.
         probabilities = np.zeros((len(inputs), len(task.classes)), np.float32)
-        probabilities[:, estimator.classes_] = estimator.predict_proba(task.inputs.vectors(inputs))
+        rows = inputs if hasattr(estimator[0], "vocabulary_") else task.inputs.vectors(inputs)
+        probabilities[:, estimator.classes_] = estimator.predict_proba(rows)
         return probabilities
 
     return predict

@@ -50,6 +50,17 @@ class TokenFeed(StrictModel):
         return feed
 
 
+class StringFeed(StrictModel):
+    """Whole texts, for a pipeline that splits them into words itself."""
+
+    kind: Literal["strings"] = "strings"
+    name: str
+    flat: bool
+
+    def feed(self, folder: Path, task: Task) -> Feed:
+        return lambda texts: {self.name: texts if self.flat else texts[:, None]}
+
+
 class MatrixFeed(StrictModel):
     """All of a table's columns as one tensor of numbers."""
 
@@ -91,7 +102,9 @@ class ColumnFeed(StrictModel):
 
 class ImportedOnnx(BaseRuntime):
     kind: Literal["imported"] = "imported"
-    inputs: Annotated[PixelFeed | TokenFeed | MatrixFeed | ColumnFeed, Field(discriminator="kind")]
+    inputs: Annotated[
+        PixelFeed | TokenFeed | StringFeed | MatrixFeed | ColumnFeed, Field(discriminator="kind")
+    ]
     batch: PositiveInt | None = None
     """The rows that the model must be given at once, if it is fixed."""
     output: str

@@ -5,25 +5,19 @@ import shutil
 
 import numpy as np
 import pytest
-import torch
-from tokenizers import Tokenizer, models, pre_tokenizers
 
 import mexmi_lab
 from attacker_client.client.journal import Journal
 from attacker_client.strategies.coverage import cover
 from shared.datasets.pool import Pool
 from shared.learning.encoder_cache import EncoderCache
-from shared.learning.pretrained import library
-from shared.modalities import TableSpec, TextSpec
+from shared.modalities import TableSpec
 from shared.modalities.task import Task
 from shared.models.bundle import Bundle
 from tests.support.attacks import run
 from tests.support.fake_api import fake_api
 from tests.support.processes import API_KEY, Server, assert_one_sentence, mexmi
-
-TOPICS = Task(classes=("a", "b", "c", "d"), inputs=TextSpec())
-WORDS_A_TOPIC = 400
-WORDS = [f"w{n}" for n in np.random.default_rng(0).permutation(8 * WORDS_A_TOPIC)]
+from tests.support.topics import TOPICS, WORDS, WORDS_A_TOPIC, texts
 
 
 def service(task, probabilities_of):
@@ -41,36 +35,6 @@ def topic_scores(record):
     """It is sure of a text on one of its topics, and of no other."""
     topic = WORDS.index(record["text"].split()[0]) // WORDS_A_TOPIC
     return [0.997 if n == topic else 0.001 for n in range(4)] if topic < 4 else [0.25] * 4
-
-
-def texts(topics, seed):
-    rng = np.random.default_rng(seed)
-    words = rng.integers(WORDS_A_TOPIC, size=(len(topics), 3)) + WORDS_A_TOPIC * topics[:, None]
-    return np.array([" ".join(WORDS[word] for word in row) for row in words], object)
-
-
-@pytest.fixture(scope="module")
-def encoder(tmp_path_factory):
-    """A small BERT that knows which words go together, as a pretrained one would."""
-    transformers, folder, size = (
-        library("transformers"),
-        tmp_path_factory.mktemp("bert"),
-        len(WORDS),
-    )
-    tokenizer = Tokenizer(models.WordLevel({word: n for n, word in enumerate(WORDS)}, "w0"))
-    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
-    transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer).save_pretrained(folder)
-    torch.manual_seed(0)
-    shape = {"num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
-    model = transformers.BertModel(
-        transformers.BertConfig(vocab_size=size, hidden_size=16, **shape)
-    )
-    topics = torch.arange(size) // WORDS_A_TOPIC
-    vectors = torch.eye(16)[topics] + 0.2 * torch.randn(size, 16)
-    vectors[:, 15] += topics >= 4
-    model.embeddings.word_embeddings.weight.data = vectors
-    model.save_pretrained(folder)
-    return str(folder)
 
 
 def attack_topics(folder, pool, **changes):
