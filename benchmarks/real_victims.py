@@ -110,12 +110,17 @@ VICTIMS = {
 }
 
 
-@contextmanager
-def served(victim, data, probabilities):
-    """Yield its URL. Answers are looked up, so that a benchmark's time is the attacker's."""
-    spec, classes = data.task.inputs, len(data.task.classes)
+def looked_up(data, probabilities):
+    """Answers are looked up, so that a benchmark's time is the attacker's."""
+    spec = data.task.inputs
     row_of = {name: row for row, name in enumerate(spec.fingerprints(data.inputs).tolist())}
-    shown = (classes, 9) if victim.gives_everything else (5, 3)
+    return lambda inputs: probabilities[[row_of[n] for n in spec.fingerprints(inputs).tolist()]]
+
+
+@contextmanager
+def served(task, predict, gives_everything=False):
+    """Yield its URL."""
+    shown = (len(task.classes), 9) if gives_everything else (5, 3)
 
     def respond(request):
         if request.method == "GET":
@@ -123,8 +128,8 @@ def served(victim, data, probabilities):
         _, given = tensors.decode(
             request.body, request.headers.get(tensors.LENGTH_HEADER), "inputs"
         )
-        rows = [row_of[name] for name in spec.fingerprints(spec.from_tensors(given)).tolist()]
-        answers = Answers.served(probabilities[rows].astype(np.float32), *shown, False)
+        found = predict(task.inputs.from_tensors(given))
+        answers = Answers.served(found.astype(np.float32), *shown, False)
         outputs = {"labels": answers.labels, "scores": answers.scores}
         return 200, json.loads(tensors.encode({}, "outputs", outputs, ())[0]), {}
 

@@ -30,6 +30,7 @@ from mexmi_lab.study.running import run_study
 from shared.config import parse
 from shared.datasets.pool import Pool
 from shared.errors import InputError
+from shared.learning.encoder_cache import ENCODERS
 from shared.models.bundle import WEIGHTS_FILE
 from shared.provenance import provenance
 from victim_service.ledger.database import Database
@@ -111,6 +112,8 @@ def audit(
     else:
         scenario = with_victims(victim)
         (setup, *_), (api, *_) = scenario.setups().values(), scenario.all_defences().values()
+        if chosen.encoders is None:
+            chosen = chosen.replace(encoders=scenario.attack.get("encoders"))
         prepared = preparation.prepare_cached(setup, Path(out), _path(data))
     sources = running.Sources(url, api_key or endpoint.api_key(), _path(answers), _path(copy), api)
     write_audit(
@@ -129,7 +132,7 @@ def score(prepared: Place, attacks: Sequence[Place], database: str, out: Place) 
         names = list(map(str, attacks))
     target = Scenario.model_fields["target_fidelity"].default
     with Database.open(database, create=False) as ledger, tempfile.TemporaryDirectory() as scratch:
-        caches = extraction.Caches(Path(scratch), Path(prepared, extraction.ENCODERS))
+        caches = extraction.Caches(Path(scratch), Path(prepared, ENCODERS))
         referee = Referee(Path(prepared), ledger)
         condition = Condition(
             name=ONLY_DEFENCE,

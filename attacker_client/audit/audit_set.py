@@ -14,16 +14,16 @@ from shared.randomness import stream
 class AuditSet:
     task: Task
     inputs: Inputs
-    """The shuffled candidates, then the population: rows known not to be members."""
     labels: Indices
-    candidates: int
-    views: int
+    views: int = 1
     """How many variants of each candidate are asked about, itself included."""
-    noise_rows: int
+    noise_rows: int = 0
+
+    def __len__(self) -> int:
+        return len(self.labels)
 
     def view(self, number: int) -> Inputs:
-        """Only the first view has the population."""
-        return self.task.inputs.view(self.inputs[: self.candidates if number else None], number)
+        return self.task.inputs.view(self.inputs, number)
 
     @property
     def noise(self) -> Inputs:
@@ -31,12 +31,9 @@ class AuditSet:
 
     @property
     def queries(self) -> int:
-        return len(self.inputs) + (self.views - 1) * self.candidates + self.noise_rows
+        return self.views * len(self) + self.noise_rows
 
     @cached_property
-    def rows_key(self) -> str:
-        return content_key(self.task, self.task.inputs.fingerprints(self.inputs), self.candidates)
-
-    @property
     def key(self) -> str:
-        return content_key(self.rows_key, self.views, self.noise_rows)
+        """Of the candidates and their labels."""
+        return content_key(self.task, self.task.inputs.fingerprints(self.inputs), self.labels)

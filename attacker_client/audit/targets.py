@@ -9,7 +9,6 @@ from attacker_client.client.connection import Connection
 from attacker_client.client.journal import Journal
 from attacker_client.client.journal_record import AnswersRecord, ServiceMark, new_run_id
 from attacker_client.client.query_all import query_all
-from shared.errors import InputError
 from shared.files import sole_use
 from shared.modalities import Inputs
 from shared.protocols.answers import Answers
@@ -19,8 +18,8 @@ from shared.protocols.answers import Answers
 class TargetOutputs:
     views: list[Answers]
     noise: Answers
-    already_held: int = 0
-    """How many of these answers the journal had beforehand."""
+    paid: int = 0
+    """The queries that were sent for these just now."""
 
 
 def from_model(audit_set: AuditSet, answer: Callable[[Inputs], Answers]) -> TargetOutputs:
@@ -35,21 +34,16 @@ def from_service(
 ) -> TargetOutputs:
     """Ask for what the journal in `folder` does not yet hold."""
     with sole_use(folder):
-        AnswersRecord(run_id=new_run_id(), brief=audit_set.key, service=service).begin(folder)
+        AnswersRecord(run_id=new_run_id(), service=service).begin(folder)
         return from_journal(audit_set, Journal(folder), connection)
 
 
 def from_journal(
     audit_set: AuditSet, journal: Journal, connection: Connection | None = None
 ) -> TargetOutputs:
-    record, held = AnswersRecord.read(journal.folder), journal.answered
-    if record.brief != audit_set.key:
-        raise InputError(
-            f"{journal.folder} holds answers about other candidates; give the same --candidates, "
-            "--views, --budget and --seed as then, or use another folder."
-        )
-    with query_all(
-        "The audit", audit_set.queries, audit_set.task, connection, journal, record.run_id
-    ) as ask:
+    run_id, before = AnswersRecord.read(journal.folder).run_id, journal.answered
+    task, queries = audit_set.task, audit_set.queries
+    with query_all("The audit", queries, task, connection, journal, run_id) as ask:
         views = [ask(f"view-{number}", audit_set.view(number)) for number in range(audit_set.views)]
-        return TargetOutputs(views, ask("noise", audit_set.noise), held)
+        noise = ask("noise", audit_set.noise)
+    return TargetOutputs(views, noise, journal.answered - before)

@@ -61,6 +61,13 @@ class Journal:
             queries -= count
         return ids
 
+    def answers_by_id(self) -> tuple[dict[str, int], Answers]:
+        """Every answer about a pool row, with each id's position among them."""
+        asks = [ask for ask in self.asks.values() if ask.ids]
+        ids = (each for ask in asks for each in (ask.ids or [])[: ask.answered])
+        answers = Answers.join([part for ask in asks for part in ask.parts])
+        return {each: position for position, each in enumerate(ids)}, answers
+
     def _load(self) -> None:
         with self._path.open("rb") as file:
             for number, line in enumerate(file, 1):

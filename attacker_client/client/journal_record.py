@@ -68,12 +68,9 @@ class AnswersRecord(JournalRecord):
     filename: ClassVar[str] = "answers.json"
     describes: ClassVar[str] = "a folder of saved answers"
 
-    brief: str
-    """The key of the rows that are asked about."""
+    brief: str | None = None
+    """Stored records hold this key of their rows. Answers are matched by id."""
     service: ServiceMark | None
 
     def changes_since(self, earlier: Self) -> list[str]:
-        changes = service_changes(earlier.service, self.service)
-        if earlier.brief != self.brief:
-            changes.append("other --candidates, --views, --budget or --seed chose its rows")
-        return changes
+        return service_changes(earlier.service, self.service)

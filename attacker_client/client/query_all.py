@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import count
 
 import numpy as np
 
@@ -27,19 +28,25 @@ def query_all(
     journal: Journal,
     run_id: str,
 ) -> Iterator[Callable[[str, Inputs], Answers]]:
-    """Yield `ask(name, inputs)`. What the journal holds under that name is not asked again."""
+    """Yield `ask(name, inputs)`. A row that the journal holds is not asked again."""
     dialects = [dialect_for(connection, task)] if connection else []
     with track(f"{asker} is asking", queries) as advance:
 
         def ask(name: str, inputs: Inputs) -> Answers:
             pool = Pool.of(task, inputs)
-            oracle = Oracle(dialects, journal, pool, len(pool), run_id, advance)
-            answered = oracle.ask(name, partial(Queries.from_pool, pool, np.arange(len(pool))))
-            if oracle.stop:
-                raise MexmiError(
-                    f"{asker} needs {queries:,} queries, but {ENDINGS[oracle.stop]} "
-                    f"after {journal.answered:,}; run it again to go on."
-                )
-            return answered.answers
+            ids = pool.ids(np.arange(len(pool)))
+            # An interrupted plan goes on, so that a batch in flight keeps its idempotency key.
+            name, held = f"{name}-{pool.digest[:8]}", journal.answers_by_id()[0]
+            missing = [row for each, row in dict(zip(ids, count())).items() if each not in held]
+            if missing:
+                oracle = Oracle(dialects, journal, pool, len(pool), run_id, advance)
+                oracle.ask(name, partial(Queries.from_pool, pool, np.array(missing)))
+                if oracle.stop:
+                    raise MexmiError(
+                        f"{asker} needs {queries:,} queries, but {ENDINGS[oracle.stop]} "
+                        f"after {journal.answered:,}; run it again to go on."
+                    )
+            position, answers = journal.answers_by_id()
+            return answers[np.array([position[each] for each in ids], np.int64)]
 
         yield ask

@@ -15,6 +15,7 @@ from mexmi_lab.cli.options import (
     Out,
     Threads,
     begin_training,
+    choices_from,
 )
 
 ScenarioName = Annotated[
@@ -88,15 +89,26 @@ def audit(
         Path | None, typer.Option(help="Audit an earlier audit's saved answers.")
     ] = None,
     copy: Annotated[Path | None, typer.Option(help="Audit a stolen copy, with no queries.")] = None,
-    references: Annotated[int, typer.Option(help="Reference models to train; even.")] = 4,
-    views: Annotated[int, typer.Option(help="Variants of each image to ask about.")] = 1,
+    references: Annotated[
+        int | None, typer.Option(help="Reference models; even. Default: as --minutes allow.")
+    ] = None,
+    minutes: Annotated[float, typer.Option(help="For training the reference models.")] = 2,
+    learner: Annotated[
+        str | None, typer.Option(help="The references' kind, or a TOML table. Default: found.")
+    ] = None,
+    by: Annotated[
+        list[str] | None, typer.Option(help="Report this column's groups apart; repeatable.")
+    ] = None,
+    views: Annotated[
+        int | None, typer.Option(help="Variants of each image to ask about. Default: 2.")
+    ] = None,
     candidates: Annotated[
         int | None, typer.Option(help="Members and non-members. Default: all.")
     ] = None,
     budget: Annotated[int | None, typer.Option(help="The most queries to spend.")] = None,
     seed: Annotated[int, typer.Option(min=0)] = 0,
     scores: Annotated[
-        Path | None, typer.Option(help="Also write each record's scores to this CSV.")
+        Path | None, typer.Option(help="Rank the records by exposure, in this CSV.")
     ] = None,
     jobs: Jobs = None,
     threads: Threads = None,
@@ -121,6 +133,9 @@ def audit(
         scores=scores,
         jobs=jobs,
         references=references,
+        minutes=minutes,
+        learner=learner and choices_from([learner])[0],
+        by=by or (),
         views=views,
         candidates=candidates,
         budget=budget,

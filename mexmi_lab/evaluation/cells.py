@@ -15,10 +15,9 @@ import numpy as np
 from attacker_client.audit.ml_leaks import NOISE_QUERIES, infer_members
 from attacker_client.client.connection import Connection
 from attacker_client.extraction.loop import PrivilegedInputs
-from attacker_client.extraction.running import ENCODERS, Caches, attack, code_of
+from attacker_client.extraction.running import Caches, attack, code_of
 from attacker_client.extraction.settings import AttackSettings
 from mexmi_lab.auditing import running
-from mexmi_lab.auditing.candidates import draw
 from mexmi_lab.evaluation import honest
 from mexmi_lab.preparation import endpoint
 from mexmi_lab.preparation.donors import donor_for
@@ -35,7 +34,7 @@ from mexmi_lab.scoring.results import DirectResult, HonestCost, LabelControl, Ru
 from shared.config import StrictModel
 from shared.datasets.pool import Pool
 from shared.files import content_key
-from shared.learning.encoder_cache import EncoderCache
+from shared.learning.encoder_cache import ENCODERS, EncoderCache
 from shared.provenance import lab_digest, package_of
 
 _PAID_ANSWERS = "0.1.0"
@@ -250,18 +249,17 @@ class AuditCell(Cell):
     def queries(self) -> int | None:
         rows = self.setup.victim.rows or self.setup.splits.victim
         candidates = min(filter(None, [self.settings.candidates, rows and 2 * rows]), default=0)
-        needed = int(candidates * (self.settings.views + 0.1))
+        needed = int(candidates * (self.settings.views_of(self.setup.data.kind) + 0.05))
         return min(filter(None, [needed, self.settings.budget]), default=None)
 
     def keys(self, record: TruthRecord) -> tuple[str, str]:
-        work = self._work_key(record, self.settings.replace(references=0))
-        learner = self.setup.victim.learner(record.task.inputs)
-        return work, content_key(self.settings, repr(learner), self._code())
+        kinds = self.settings.learner, self.setup.victim.network
+        weights = [kind.weights_digest() for kind in kinds if kind]
+        result = content_key(self.settings, self.setup.victim, self._code(), *weights)
+        return self._work_key(record, self.settings.questions), result
 
     def supply(self, prepared: Path, models: Path, data: Path | None, cpus: CpuBudget) -> None:
-        truth = Truth.read(prepared / TRUTH)
-        candidates = draw(truth, self.settings)
-        running.train_references(truth, candidates, self.settings.pairs, prepared, models, cpus)
+        running.train_ahead(prepared, self.settings, models, cpus)
 
     def run(self, prepared: Path, folder: Path, checkpoints: Path) -> Audit:
         sources = running.Sources(api_key=endpoint.api_key(), api=self.defence)

@@ -45,8 +45,8 @@ def plan(scenario: Scenario, only: Sequence[str] = ()) -> list[PlannedCell]:
                 ]
             if not setup.victim.url:
                 cells.append((HonestCell(setup, defence, scenario.honest), True))
-            if scenario.audit:
-                cells.append((AuditCell(setup, defence.answers_only, scenario.audit), True))
+            if audit := scenario.audit_settings:
+                cells.append((AuditCell(setup, defence.answers_only, audit), True))
             if scenario.ml_leaks:
                 cells.append((MlLeaksCell(setup, defence.answers_only), True))
             planned += [PlannedCell(victim, name, *each) for each in cells]

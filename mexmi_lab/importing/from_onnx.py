@@ -12,7 +12,7 @@ from shared.config import parse
 from shared.datasets import Rows
 from shared.errors import InputError
 from shared.files import write_bytes
-from shared.modalities import ImageSpec, InputSpec
+from shared.modalities import ImageSpec, InputSpec, TextSpec
 from shared.modalities.task import Task
 from shared.models.bundle import BundleRecord
 from shared.models.onnx_session import open_session
@@ -36,11 +36,7 @@ def from_onnx(path: Path, folder: Path, stated: ImportOptions, rows: Rows | None
     except Exception as error:  # ONNX Runtime's errors share no narrower base.
         raise InputError(f"{path} is not a usable ONNX model: {error}") from None
     inputs = [_describe(each) for each in session.get_inputs()]
-    spec, feed = (
-        _image(inputs[0], stated)
-        if len(inputs[0].shape) > 2 and not inputs[1:]
-        else match_table(model.graph, inputs, stated, rows)
-    )
+    spec, feed = _inputs(model.graph, inputs, stated, rows)
     output = _output(session.get_outputs(), stated)
     task = Task(classes=stated.classes_or(_own_classes(model)), inputs=spec)
     width = output.shape[-1] if len(output.shape) > 1 else None
@@ -62,6 +58,17 @@ def _describe(given: Any) -> TensorSpec:
     name = given.type.removeprefix("tensor(").removesuffix(")")
     dtype = {"float": "float32", "double": "float64", "string": "object"}.get(name, name)
     return TensorSpec.of(given.name, dtype, given.shape)
+
+
+def _inputs(
+    graph: Any, inputs: list[TensorSpec], stated: ImportOptions, rows: Rows | None
+) -> tuple[InputSpec, dict[str, Any]]:
+    first, *others = inputs
+    if not others and len(first.shape) > 2:
+        return _image(first, stated)
+    if not others and any(node.op_type == "Tokenizer" for node in graph.node):
+        return TextSpec(), {"kind": "strings", "name": first.name, "flat": len(first.shape) == 1}
+    return match_table(graph, inputs, stated, rows)
 
 
 def _image(given: TensorSpec, stated: ImportOptions) -> tuple[InputSpec, dict[str, Any]]:

@@ -40,7 +40,7 @@ def labels_from(
     """The service's label for each input, paid for once. The first few are a preflight."""
     digest, says = Pool.of(task, inputs).digest, np.empty_like(labels)
     folder = cache / content_key(url, digest, labels)
-    run_id = AnswersRecord(run_id=new_run_id(), brief=digest, service=None).begin(folder).run_id
+    run_id = AnswersRecord(run_id=new_run_id(), service=None).begin(folder).run_id
     first, rest = np.split(preflight.in_checking_order(labels), [preflight.ROWS])
     with (
         connect(url) as connection,

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from mexmi_lab.preparation import endpoint, loading, preflight
+from mexmi_lab.preparation.records import write_records
 from mexmi_lab.preparation.splitting import Parts, split
 from mexmi_lab.preparation.truth import Origin, Truth, TruthRecord
 from mexmi_lab.scenario.setup import Setup
@@ -14,6 +15,8 @@ from shared.datasets.pool import Pool, PoolRecord
 from shared.errors import InputError
 from shared.files import content_key, sole_use, write_bytes
 from shared.learning import hardware
+from shared.learning.encoder_cache import ENCODERS, EncoderCache, weights_digest
+from shared.learning.heads import Head
 from shared.learning.learner import Examples
 from shared.learning.training_job import TrainingJob
 from shared.modalities import Inputs
@@ -104,18 +107,23 @@ def prepare(
             referee_queries=len(says) if victim.url else 0,
             train_accuracy=train_accuracy,
             test_accuracy=float((says == test_labels).mean()),
+            privacy=model and model.record.privacy,
             hardware=hardware.describe(),
             code=lab_digest(),
         )
         spare = labelled(np.concatenate([parts.non_members, parts.calibration]))
         splits = (*labelled(parts.victim), *labelled(parts.honest), *spare)
+        described = [parts.victim, parts.honest, parts.non_members, parts.calibration, parts.test]
+        write_records(dataset, np.concatenate(described), setup.data, folder / TRUTH)
         Truth(record, tests, test_labels, says, *splits, origins).write(folder / TRUTH)
         (folder / TRUTH / _UNFINISHED).unlink()
         return record
 
 
 def _weights(setup: Setup) -> str | None:
-    return setup.victim.network.weights_digest() if setup.victim.network else None
+    if isinstance(network := setup.victim.network, Head):
+        return weights_digest(network.encoder_for(setup.data.kind))
+    return network.weights_digest() if network else None
 
 
 def _is_prepared(setup: Setup, digest: str, folder: Path) -> bool:
@@ -140,7 +148,7 @@ def _place_victim(
     dataset: Dataset, task: Task, parts: Parts, setup: Setup, folder: Path, models: Path
 ) -> Bundle:
     victim, threads = setup.victim, hardware.describe().threads
-    if source := victim.bundle:
+    if (source := victim.bundle) and victim.is_given:
         if victim.preflight:
             rows = parts.test[
                 preflight.in_checking_order(dataset.labels[parts.test])[: preflight.ROWS]
@@ -152,7 +160,9 @@ def _place_victim(
         examples = Examples.labelled(
             task, dataset.inputs[parts.victim], dataset.labels[parts.victim]
         )
-        job = TrainingJob(victim.learner(task.inputs), examples, setup.seed, ("victim",))
+        learner = victim.learner(task.inputs, EncoderCache(models / ENCODERS))
+        learner.expect(task.inputs, examples.inputs, dataset.inputs[parts.test])
+        job = TrainingJob(learner, examples, setup.seed, ("victim",))
         with track("Training the victim", 1) as advance:
             source = job.bundle_in(models)
             advance(1)

@@ -96,6 +96,7 @@ def _joined(source: Dataset, seen: Dataset) -> Dataset:
         source,
         inputs=np.concatenate([source.inputs, seen.inputs]),
         labels=np.concatenate([source.labels, seen.labels]),
+        sources=source.sources + seen.sources,
         names=source.names and source.names + (seen.names or []),
     )
     return _marked(joined, np.arange(len(joined.labels)) >= len(source.labels))

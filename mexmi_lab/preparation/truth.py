@@ -14,6 +14,7 @@ from shared.files import Record, read_array, write_array
 from shared.learning.hardware import Hardware
 from shared.modalities import Inputs
 from shared.modalities.task import Task
+from shared.models.bundle import Privacy
 from shared.protocols.answers import Indices
 
 
@@ -44,6 +45,7 @@ class TruthRecord(Record):
     train_accuracy: float | None
     test_accuracy: float
     hardware: Hardware
+    privacy: Privacy | None = None
     code: str | None = None
     """The digest of the code and libraries that prepared it."""
 

@@ -25,7 +25,7 @@ from victim_service.settings import Detection
 
 _BUILT_IN = files("mexmi_lab.scenario") / "built_in"
 _DEFAULT_ATTACKERS: dict[str, dict[str, Any]] = {"random": {}, "mexmi": {}, "mexmi-plus": {}}
-ONLY_VICTIM, ONLY_DEFENCE = "victim", "current"
+ONLY_VICTIM, ONLY_DEFENCE, ORDINARY_VICTIM = "victim", "current", "ordinary"
 
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,59}$")]
 Tables = dict[Name, dict[str, Any]]
@@ -120,16 +120,36 @@ class Scenario(StrictModel):
 
     def setups(self) -> dict[str, Setup]:
         common = {name: getattr(self, name) for name in Setup.model_fields}
+        victims = self.victims or {ONLY_VICTIM: {}}
+        # A private victim is judged beside the ordinary one.
+        if "epsilon" not in self.victim and all("epsilon" in own for own in victims.values()):
+            victims = {ORDINARY_VICTIM: {}} | victims
         return {
             name: parse(
-                Setup, common | {"victim": self.victim | own}, self._subject("victim", name)
+                Setup, common | {"victim": self._victim(own)}, self._subject("victim", name)
             )
-            for name, own in (self.victims or {ONLY_VICTIM: {}}).items()
+            for name, own in victims.items()
         }
+
+    def _victim(self, own: dict[str, Any]) -> dict[str, Any]:
+        shared = self.victim
+        if "epsilon" in own and ("bundle" in shared or "url" in shared):
+            # The private stand-in for someone's own model is trained here, on the same rows.
+            shared = {"network": "mlp" if self.data.kind == "table" else "head"} | {
+                name: shared[name] for name in ("bundle",) if name in shared
+            }
+        return shared | own
 
     @property
     def has_url(self) -> bool:
         return any(setup.victim.url for setup in self.setups().values())
+
+    @property
+    def audit_settings(self) -> AuditSettings | None:
+        """Unless it names its own, the audit has the attackers' encoders."""
+        if self.audit is None or self.audit.encoders is not None:
+            return self.audit
+        return self.audit.replace(encoders=self.attack.get("encoders"))
 
     def all_defences(self) -> dict[str, Defence]:
         return {
@@ -164,6 +184,8 @@ class Scenario(StrictModel):
         )
         if relies_on_alarms and not self.splits.calibration:
             raise InputError("Acting on alarms needs calibrated detectors; set splits.calibration.")
+        if self.audit and self.audit.learner:
+            self.audit.learner.check(self.data.kind)
         if self.gate:
             self.gate.check(list(defences), audited=self.audit is not None)
 
@@ -255,18 +277,24 @@ def read_scenario(name_or_path: str | Path) -> dict[str, Any]:
                     field == "bundle" or found.exists() or re.search(r"[./]", value)
                 ):
                     table[field] = str(found.resolve())
-    attackers = content.get("attackers")
-    for table in (
-        content.get("attack"),
-        *(attackers.values() if isinstance(attackers, dict) else ()),
-    ):
-        if isinstance(table, dict) and isinstance(names := table.get("encoders"), list):
-            beside = [path.parent / Path(str(name)).expanduser() for name in names]
-            table["encoders"] = [
-                str(folder.resolve()) if folder.is_dir() else name
-                for name, folder in zip(names, beside, strict=True)
-            ]
+    _resolve_encoders(content, path.parent)
     return content
+
+
+def _resolve_encoders(table: dict[str, Any], beside: Path) -> None:
+    """An encoder is a folder beside the file if there is one, and otherwise a name on the hub."""
+
+    def resolved(name: Any) -> Any:
+        folder = beside / Path(str(name)).expanduser()
+        return str(folder.resolve()) if folder.is_dir() else name
+
+    for field, value in table.items():
+        if isinstance(value, dict):
+            _resolve_encoders(value, beside)
+        elif field == "encoders" and isinstance(value, list):
+            table[field] = [resolved(name) for name in value]
+        elif field == "encoder":
+            table[field] = resolved(value)
 
 
 def load_scenario(name_or_path: str | Path) -> Scenario | Study:

@@ -8,10 +8,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from shared.config import StrictModel, is_unset
 from shared.datasets import BUNDLED, ReadOptions
-from shared.learning.learner import Learner
-from shared.learning.recipes import FastRecipe, Recipe
-from shared.learning.supervised import ModelKind, learner_for
-from shared.modalities import Modality
+from shared.learning.specs import LearnerSpec
 from shared.protocols.io_spec import IoSpec
 
 OWN_TRAIN_SPLIT = "train"
@@ -57,10 +54,9 @@ class PoolMix(StrictModel):
         return self.members, self.non_members, self.foreign
 
 
-class Victim(StrictModel):
-    network: ModelKind | None = None
-    """With a bundle or a URL, this and the recipe are those of an audit's reference models."""
-    recipe: Recipe = FastRecipe()
+class Victim(LearnerSpec):
+    """With a bundle or a URL, a stated network and recipe are those of an audit's references."""
+
     rows: int | None = Field(None, ge=2)
     """Train on only this many rows of the victim's split."""
     bundle: Path | None = None
@@ -70,10 +66,8 @@ class Victim(StrictModel):
 
     @property
     def is_given(self) -> bool:
-        return bool(self.bundle or self.url)
-
-    def learner(self, inputs: Modality) -> Learner:
-        return learner_for(self.network, self.recipe, inputs)
+        """With `epsilon`, a bundle only lends its classes and inputs to a model trained here."""
+        return bool(self.bundle or self.url) and not self.epsilon
 
 
 class Setup(StrictModel):
@@ -87,8 +81,7 @@ class Setup(StrictModel):
     def _check(self) -> Self:
         if problem := self._problem():
             raise ValueError(problem)
-        if self.victim.network:
-            self.victim.network.check(self.data.kind)
+        self.victim.check(self.data.kind)
         return self
 
     def _problem(self) -> str | None:
@@ -101,6 +94,12 @@ class Setup(StrictModel):
             return "a victim is a bundle or a url, not both"
         if victim.wire and not victim.url:
             return "victim.wire is for victim.url; a bundle is told these things on import"
+        if victim.url and victim.epsilon:
+            return "epsilon trains a model here, so it belongs in a table of [victims]"
+        if victim.epsilon and rows is None:
+            return (
+                None if self.data.trained_on else "epsilon needs splits.victim or data.trained_on"
+            )
         if victim.is_given:
             if rows or victim.rows:
                 return "your own model is not trained here; say what it saw in data.trained_on"

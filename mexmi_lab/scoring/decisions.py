@@ -44,7 +44,7 @@ def _row(condition: Condition, first: Condition, target: float) -> Decision:
         flagged_as_group=all(run.flagged_as_group for run in runs),
         alarm_queries=_span([alarm.queries for alarm in alarms]) if alarms else None,
         alarm_fidelity=over_seeds([a.fidelity for a in alarms]).within(0, 1) if alarms else None,
-        member_auc=leak and leak.held_out_auc,
+        member_auc=leak and leak.held_out.auc,
         member_tpr=leak and leak.held_out.tpr_at_1_percent,
         honest_accuracy=cost and cost.accuracy,
         accuracy_change=cost and cost.accuracy_change,

@@ -29,7 +29,10 @@ class Interval(StrictModel):
     @property
     def is_chance(self) -> bool:
         """For a control's AUC, with a margin that luck exceeds once in a thousand audits."""
-        return abs(self.value - 0.5) <= 1.7 * self.margin
+        return self.is_near(0.5, 1.7)
+
+    def is_near(self, value: float, margins: float) -> bool:
+        return abs(self.value - value) <= margins * self.margin
 
     def within(self, low: float, high: float) -> "Interval":
         return Interval(value=self.value, low=max(self.low, low), high=min(self.high, high))

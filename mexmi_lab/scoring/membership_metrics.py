@@ -43,8 +43,8 @@ def roc_metrics(scores: NDArray[Any], called: Flags, truth: Flags) -> RocMetrics
     fpr, tpr, _ = roc_curve(truth, scores, drop_intermediate=False)
 
     def tpr_at(rates: Any) -> Any:
-        # No interpolation: a threshold cannot split a group of tied scores.
-        return tpr[np.searchsorted(fpr, rates, "right") - 1]
+        # An attacker splits a group of tied scores by lot, which gives the line between its ends.
+        return np.interp(rates, fpr, tpr)
 
     def with_interval(rate: float) -> Interval | None:
         if (allowed := int(rate * others)) < 1:

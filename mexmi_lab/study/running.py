@@ -10,10 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from attacker_client.audit import targets
-from attacker_client.audit.attacks import ATTACKS, AttackInputs
+from attacker_client.audit.attacks import ATTACKS
 from attacker_client.audit.audit_set import AuditSet
 from attacker_client.audit.ml_leaks import NOISE_QUERIES
 from attacker_client.audit.references import Reference
+from attacker_client.audit.signals import AttackInputs
 from mexmi_lab.auditing import scoring
 from mexmi_lab.processes.jobs import CpuBudget, run_or_raise
 from mexmi_lab.scenario.study import Study
@@ -125,7 +126,7 @@ class _Trial:
 
         is_member = rng.permutation(len(rows)) < TRAINING_SHARE * len(rows)
         victim, count = trained_on(is_member), min(len(rows), self.study.max_candidates)
-        audit_set = AuditSet(task, inputs[:count], labels[:count], count, 1, NOISE_QUERIES)
+        audit_set = AuditSet(task, inputs[:count], labels[:count], 1, NOISE_QUERIES)
         target_outputs = targets.from_model(
             audit_set,
             lambda x: self.study.api.apply(victim(x), lambda: [row.tobytes() for row in x]),

@@ -84,7 +84,7 @@ def to_dataset(
     inputs = np.concatenate([_inputs(part, spec, options) for part in parts])
     is_test = np.repeat(np.arange(len(parts)) == 1, list(map(len, parts)))
     names = [n for part in parts for n in images.names(part)] if spec.kind == "image" else None
-    return Dataset(Task(classes=classes, inputs=spec), inputs, labels, is_test, names)
+    return Dataset(Task(classes=classes, inputs=spec), inputs, labels, is_test, tuple(parts), names)
 
 
 def load_foreign(

@@ -70,6 +70,8 @@ class Dataset:
     labels: Indices
     is_test: NDArray[np.bool_]
     """Rows of the data set's own test split, if it has one."""
+    sources: tuple[Rows, ...]
+    """The files' own rows, which are these end to end."""
     names: list[str] | None = None
     """File names, from which rows that belong together can be told."""
     trained_on: NDArray[np.bool_] | None = None

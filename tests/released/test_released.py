@@ -53,7 +53,8 @@ def test_an_attack_scores_as_it_did(folder):
     (now,) = mexmi_lab.score(folder, [folder / "attack"], database, folder / "scored").runs
     (then,) = Results.read(folder / "results").runs
     assert now.fidelity.value == pytest.approx(then.fidelity.value, abs=0.02)
-    assert (now.logged_queries, now.membership) == (60, then.membership)
+    assert now.logged_queries == 60
+    assert now.membership.same_distribution.auc == then.membership.same_distribution.auc
     assert [point.queried for point in now.curve] == [point.queried for point in then.curve]
 
 
@@ -72,7 +73,7 @@ def test_the_ledger_is_served_and_the_attack_pays_for_nothing_again(folder):
 def test_an_audits_answers_are_read_again(folder):
     again = mexmi_lab.audit(folder, folder / "again", answers=folder / "audit", references=0)
     (now,), (then,) = again.targets, Audit.read(folder / "audit").targets
-    assert now.findings.attacks["loss"] == then.findings.attacks["loss"]
+    assert now.findings.attacks["loss"].auc == then.findings.attacks["loss"].auc
 
 
 def test_cells_at_a_url_keep_their_folders_and_so_their_paid_answers():

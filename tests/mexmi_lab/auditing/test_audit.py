@@ -14,7 +14,7 @@ from mexmi_lab import InputError, attack, audit, evaluate, prepare
 from mexmi_lab.preparation.truth import Truth
 from mexmi_lab.scoring.audit_results import Audit
 from shared.datasets import ReadOptions, load_dataset
-from shared.learning.classical import Knn, LogisticRegression, RandomForest, Svm
+from shared.learning.classical import BoostedTrees, Knn, LogisticRegression, RandomForest, Svm
 from shared.learning.learner import Examples
 from shared.modalities import TextSpec
 from shared.modalities.task import Task
@@ -67,7 +67,7 @@ def test_live_saved_and_stolen_side_by_side(memoriser, tmp_path):
         ]
         mexmi("audit", memoriser, "--out", tmp_path / "a", *sources, MEXMI_API_KEY=API_KEY)
         live, copy = (first := Audit.read(tmp_path / "a")).targets
-        assert server.used() == 100 + live.queries == 100 + 1200 + 60 + 60
+        assert server.used() == 100 + live.queries == 100 + 1200 + 60
     assert (copy.queries, copy.earlier_queries) == (0, 100)
     assert set(live.findings.attacks) == set(attacks.ATTACKS)
     assert min(found.auc.value for found in live.findings.attacks.values()) > 0.9
@@ -81,12 +81,13 @@ def test_live_saved_and_stolen_side_by_side(memoriser, tmp_path):
     (saved,) = audit(memoriser, tmp_path / "b", answers=tmp_path / "a").targets
     assert (saved.queries, saved.findings) == (0, live.findings)
     assert trained == {path: path.stat().st_mtime_ns for path in memoriser.glob("cache/*/**/*.*")}
-    with pytest.raises(InputError, match="answers about other candidates"):
-        audit(memoriser, tmp_path / "b", answers=tmp_path / "a", candidates=100)
+    assert first.canaries.epsilon_at_least > 2
+    assert live.findings.exposed.low > 0.9
 
     with (tmp_path / "scores.csv").open() as file:
         rows = list(csv.DictReader(file))
-    assert len({row["id"] for row in rows}) == 1200
+    assert len({row["id"] for row in rows}) == len({row["row"] for row in rows}) == 1200
+    assert {row["is_member"] for row in rows[:100]} == {"true"}
     assert not re.search(
         r"\br[0-9a-f]{16}\b",
         "".join((tmp_path / "a" / n).read_text() for n in ("audit.html", "audit.json")),
@@ -114,6 +115,7 @@ def test_shifted_and_doubly_listed_records_are_reported(memoriser, tmp_path):
     page = (tmp_path / "out/audit.html").read_text()
     assert "can be told apart without the model" in page
     assert "7 records were listed as both" in page
+    assert "the strongest attacks need 4 reference models" in page
 
 
 def test_each_score_on_a_worked_example():
@@ -121,13 +123,13 @@ def test_each_score_on_a_worked_example():
         return np.array([[p, 1 - p] for p in true_class], np.float32)
 
     task = Task(classes=("a", "b"), inputs=TextSpec())
-    audit_set = AuditSet(task, np.array(list("wxyz"), object), np.zeros(4, int), 2, 1, 1)
+    audit_set = AuditSet(task, np.array(list("wx"), object), np.zeros(2, int), 1, 1)
     target_outputs = TargetOutputs(
-        [Answers.best_of(outputs(0.9, 0.4, 0.6, 0.8), 2)], Answers.best_of(outputs(0.7), 2)
+        [Answers.best_of(outputs(0.9, 0.4), 2)], Answers.best_of(outputs(0.7), 2)
     )
     references = [
-        Reference(np.array([True, False]), [outputs(0.8, 0.2, 0.5, 0.5)]),
-        Reference(np.array([False, True]), [outputs(0.5, 0.9, 0.5, 0.5)]),
+        Reference(np.array([True, False]), [outputs(0.8, 0.2)]),
+        Reference(np.array([False, True]), [outputs(0.5, 0.9)]),
     ]
     found = attacks.run_attacks(attacks.AttackInputs(audit_set, target_outputs, references))
     assert found["top-probability"].is_member.tolist() == [True, False]
@@ -136,12 +138,14 @@ def test_each_score_on_a_worked_example():
     assert found["modified-entropy"].scores == pytest.approx([0.2 * np.log(0.9), 1.2 * np.log(0.4)])
     # Out logits are 0 and ln ¼, so their deviation is ln 2; the target's are ln 9 and ln ⅔.
     assert found["lira-offline"].scores == pytest.approx(np.log([9, 8 / 3]) / np.log(2), rel=1e-4)
-    # The population's ratios are 0.6 and 0.8 over 0.675; ours 0.9 / 0.675 and 0.4 / 0.48.
-    assert found["rmia-offline"].scores == pytest.approx([1, 0], abs=1e-5)
+    # With a = 0.3, the expected scores are 0.675 and 0.48.
+    assert found["rmia-offline"].scores == pytest.approx([0.9 / 0.675, 0.4 / 0.48], rel=1e-4)
 
 
 @pytest.mark.parametrize(
-    "model", [Knn(), RandomForest(trees=10), Svm(), LogisticRegression()], ids=lambda m: m.kind
+    "model",
+    [Knn(), RandomForest(trees=10), BoostedTrees(rounds=9), Svm(), LogisticRegression()],
+    ids=lambda m: m.kind,
 )
 def test_served_probabilities_equal_scikit_learns(model, tmp_path):
     data = load_dataset("breast-cancer", None, ReadOptions(kind="table"))

@@ -19,9 +19,15 @@ def test_a_worked_example():
     )
 
 
-def test_tied_scores_find_nobody():
+def test_tied_scores_find_as_many_as_guessing_does():
     found = measure([1] * 200, [1] * 200)
-    assert (found.auc.value, found.tpr_at_1_percent.value) == (0.5, 0)
+    assert (found.auc.value, found.tpr_at_1_percent.value) == (0.5, 0.01)
+    assert all(tpr == pytest.approx(fpr) for fpr, tpr in found.roc)
+
+
+def test_members_tied_with_a_few_others_are_not_reported_as_safe():
+    found = measure([1] * 200, [1] * 4 + [0] * 196)
+    assert found.tpr_at_1_percent.value == pytest.approx(0.5)
 
 
 def test_a_rate_below_one_in_the_sample_is_not_measured():
