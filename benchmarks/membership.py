@@ -182,12 +182,14 @@ class Case:
             audit.targets[0].findings,
             unseen_rows(Truth.read(out / "truth")),
         )
+        before = self.audited("ordinary", model=bundle)[0].targets[0].findings
         ordinary, private = (
             float((Bundle(folder).probabilities(inputs).argmax(axis=1) == labels).mean())
             for folder in (bundle, out / "victim")
         )
         return {
             "found": findings.attacks[findings.best].tpr_at_1_percent.value,
+            "found before": before.attacks[before.best].tpr_at_1_percent.value,
             "accuracy lost": ordinary - private,
             "bound": audit.canaries.epsilon_at_least,
         }
@@ -244,6 +246,7 @@ def leak_verdicts(lab, name):
 def private_verdicts(lab, name):
     cases = [Case(lab, name, seed) for seed in SEEDS]
     runs = [case.cached(case.private) for case in cases]
+    print(name, "ordinary, found", spread([run["found before"] for run in runs]), flush=True)
     for key, limit, scale in (("found", 2, 100), ("accuracy lost", 3, 100), ("bound", EPSILON, 1)):
         values = [run[key] for run in runs]
         figure = spread(values, scale, 2)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mexmi_lab.api import attack, audit, evaluate, prepare, redraw, score
+    from mexmi_lab.api import attack, audit, compare, evaluate, prepare, redraw, score
     from mexmi_lab.importing import import_model
     from mexmi_lab.importing.starter import init
     from mexmi_lab.scenario.schema import load_scenario
@@ -17,6 +17,7 @@ __all__ = [
     "MexmiError",
     "attack",
     "audit",
+    "compare",
     "evaluate",
     "import_model",
     "init",

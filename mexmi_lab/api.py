@@ -1,5 +1,6 @@
 """What the commands do, as functions. Each writes the same files and returns its record."""
 
+import datetime
 import tempfile
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -16,11 +17,12 @@ from mexmi_lab.preparation import endpoint
 from mexmi_lab.preparation import folders as preparation
 from mexmi_lab.preparation.truth import TruthRecord
 from mexmi_lab.processes.jobs import CpuBudget
-from mexmi_lab.report import write_audit, write_report
+from mexmi_lab.report import draw_report, write_audit, write_report
 from mexmi_lab.report.studies import write_study
 from mexmi_lab.scenario.audit_settings import AuditSettings
 from mexmi_lab.scenario.schema import ONLY_DEFENCE, ONLY_VICTIM, Scenario, load_scenario
 from mexmi_lab.scenario.study import Study
+from mexmi_lab.scoring import regressions
 from mexmi_lab.scoring.audit_results import Audit
 from mexmi_lab.scoring.decisions import decide
 from mexmi_lab.scoring.referee import Referee
@@ -151,6 +153,7 @@ def score(prepared: Place, attacks: Sequence[Place], database: str, out: Place) 
         provenance=provenance(),
         scenario=Path(condition.prepared.setup.data.source).name,
         settings={},
+        date=datetime.date.today(),
         target_fidelity=target,
         arenas=[condition],
         decisions=decide([condition], target),
@@ -170,8 +173,20 @@ def redraw(folder: Place) -> Results | StudyResults | Audit:
     if Results.exists(folder) and "study" in Results.content_of(folder):
         write_study(study := StudyResults.read(folder), folder)
         return study
-    write_report(results := Results.read(folder), folder)
+    results = Results.read(folder)
+    draw_report(_decided_again(results), folder)
     return results
+
+
+def compare(old: Place, new: Place) -> regressions.Comparison:
+    """What changed between two folders of results. A regression shows in `exit_code`."""
+    folders = (Path(p).parent if Path(p).name == Results.filename else Path(p) for p in (old, new))
+    return regressions.compare(*(_decided_again(Results.read(folder)) for folder in folders))
+
+
+def _decided_again(results: Results) -> Results:
+    """Stored figures are always read by today's rules."""
+    return results.replace(decisions=decide(results.arenas, results.target_fidelity))
 
 
 def with_victims(scenario: ScenarioLike) -> Scenario:

@@ -118,7 +118,7 @@ class Pipeline:
             except Exception as error:
                 log.error("commit failed: %s", error, exc_info=not isinstance(error, LedgerError))
                 self.ledger_failing = True
-                settled = [(job, ledger_unavailable()) for job in jobs]
+                settled = [(job, ledger_unavailable(error)) for job in jobs]
             self._loop.call_soon_threadsafe(_deliver, settled)
 
     def _finished_jobs(self) -> list[_Job]:

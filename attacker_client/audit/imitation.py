@@ -147,6 +147,11 @@ class Search:
                         if self.seconds <= 0 or self._error(spec) >= self._error(best):
                             break
                         best = spec
+        # A linear model's scores vary so little that the ladder's steps are too coarse for it.
+        for factor in (1.5, 1.2) if hasattr(best.network, "c") else ():
+            if self.seconds > 0:
+                nearby = (_with_penalty(best, step) for step in (factor, 1 / factor))
+                best = min([best, *nearby], key=self._error)
 
     def _error(self, spec: LearnerSpec) -> float:
         if spec not in self.tried:
@@ -170,3 +175,8 @@ def _along(spec: LearnerSpec, name: str, direction: int) -> Iterator[LearnerSpec
     settings = getattr(spec, part)
     for value in ladder[ladder.index(getattr(settings, name)) :: direction][1:]:
         yield spec.replace(**{part: settings.replace(**{name: value})})
+
+
+def _with_penalty(spec: LearnerSpec, factor: float) -> LearnerSpec:
+    settings: Any = spec.network
+    return spec.replace(network=settings.replace(c=float(f"{settings.c * factor:.2g}")))

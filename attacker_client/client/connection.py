@@ -92,6 +92,8 @@ class Connection:
             except httpx.RequestError as error:
                 raise _Transient(str(error).rstrip(".") or type(error).__name__) from None
             self._has_answered = True
+            if response.headers.get("mexmi-cause") == "disk-full":
+                raise MexmiError(f"{self.origin} answered 503: {self.words_of(response)}.")
             if response.is_server_error or response.status_code == 408:
                 time.sleep(min(_retry_after(response), PATIENCE_SECONDS))
                 raise _Transient(f"it answered {response.status_code}, {self.words_of(response)}")

@@ -71,7 +71,9 @@ def attack(
             if earlier.code != code:
                 (folder / Laps.filename).unlink(missing_ok=True)
             # A run that the service stopped goes on, in case the service has relented.
-            elif earlier.ending in ("budget_spent", "pool_spent"):
+            elif earlier.ending in ("budget_spent", "pool_spent") and (
+                Journal(folder).answered == earlier.queries  # If not, the journal has lost its end.
+            ):
                 return earlier
         cache = CheckpointCache(caches.checkpoints)
         with track(description, settings.budget) as advance:

@@ -1,5 +1,6 @@
 """An audit from start to report."""
 
+import datetime
 from contextlib import ExitStack
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -15,7 +16,7 @@ from attacker_client.audit.audit_set import AuditSet
 from attacker_client.audit.signals import AttackInputs, Policy
 from attacker_client.client.connection import Connection
 from attacker_client.client.journal import Journal
-from attacker_client.client.journal_record import AnswersRecord, ServiceMark
+from attacker_client.client.journal_record import AnswersRecord, ServiceMark, new_run_id
 from attacker_client.extraction.records import COPY_FOLDER, MEMBERS_FILE, AttackOutcome
 from mexmi_lab.auditing import scoring
 from mexmi_lab.auditing.canaries import Canaries
@@ -25,6 +26,7 @@ from mexmi_lab.auditing.references import Workshop
 from mexmi_lab.auditing.scores_file import write_scores
 from mexmi_lab.preparation import endpoint
 from mexmi_lab.preparation.folders import MODELS, POOL, TRUTH, VICTIM
+from mexmi_lab.preparation.freshness import set_aside_if_changed
 from mexmi_lab.preparation.records import read_records
 from mexmi_lab.preparation.truth import Truth, TruthRecord
 from mexmi_lab.processes.deployment import LocalDeployment
@@ -112,6 +114,7 @@ def audit(
     return Audit(
         version=version("mexmi-lab"),
         provenance=provenance(),
+        date=datetime.date.today(),
         prepared=truth.record.shareable(),
         settings=settings.replace(references=len(models), views=audit_set.views),
         blind_auc=blind.auc,
@@ -191,6 +194,10 @@ def _from_service(
             (key,) = deployment.keys_for("audit", 1)
             connection = Connection(stack.enter_context(deployment.served()), key)
         stack.enter_context(connection)
+        if url and Journal(out / ANSWERS).answered:
+            AnswersRecord(run_id=new_run_id(), service=mark).begin(out / ANSWERS)
+            rows = audit_set.task, audit_set.inputs, audit_set.labels
+            set_aside_if_changed(out / ANSWERS, out / f"{ANSWERS}-earlier", connection, *rows)
         outputs = targets.from_service(audit_set, connection, out / ANSWERS, mark)
     # A repeated audit asks nothing, and must not pass old answers off as today's.
     kind: Literal["live", "saved"] = "live" if outputs.paid else "saved"

@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import traceback
 
 import typer
 
@@ -26,6 +27,7 @@ for command in (
     lab.audit,
     lab.score,
     lab.report,
+    lab.compare,
 ):
     app.command()(command)
 app.command("import")(own.import_model)
@@ -53,6 +55,9 @@ def main() -> None:
         _fail(
             f"{error.filename}: {error.strerror}." if error.filename else str(error), kind.exit_code
         )
+    except Exception:  # Python's own exit code for these is the gate's.
+        traceback.print_exc()
+        sys.exit(MexmiError.exit_code)
 
 
 def _fail(message: str, exit_code: int) -> None:

@@ -168,3 +168,15 @@ def report(
     from mexmi_lab.cli.terminal import print_summary
 
     print_summary(api.redraw(folder), folder)
+
+
+def compare(
+    old: Annotated[Path, typer.Argument(help="The results of the last release.")],
+    new: Annotated[Path, typer.Argument(help="The results of this one.")],
+) -> None:
+    """Say what changed between two evaluations. Exit with 1 if something is clearly worse."""
+    from mexmi_lab import api
+    from mexmi_lab.cli.terminal import print_comparison
+
+    print_comparison(found := api.compare(old, new))
+    raise typer.Exit(found.exit_code)

@@ -30,7 +30,13 @@ from mexmi_lab.scenario.schema import Attacker, Defence, Honest
 from mexmi_lab.scenario.setup import Setup
 from mexmi_lab.scoring.audit_results import Audit
 from mexmi_lab.scoring.referee import Referee
-from mexmi_lab.scoring.results import DirectResult, HonestCost, LabelControl, RunResult
+from mexmi_lab.scoring.results import (
+    DirectResult,
+    HonestCost,
+    HonestReplay,
+    LabelControl,
+    RunResult,
+)
 from shared.config import StrictModel
 from shared.datasets.pool import Pool
 from shared.files import content_key
@@ -94,7 +100,7 @@ class Cell(ABC):
     def _work_key(self, record: TruthRecord, *parts: StrictModel | str | int) -> str:
         # A local server's answers cost nothing, and depend on the code that serves them.
         served_by = _PAID_ANSWERS if self.setup.victim.url else self._code()
-        return content_key(served_by, record.digest, self.defence.replace(price=0.0), *parts)
+        return content_key(served_by, record.key, self.defence.replace(price=0.0), *parts)
 
     def _code(self) -> str:
         return lab_digest(*map(package_of, [*self.defence.perturb, *self.defence.detectors]))
@@ -161,10 +167,33 @@ class HonestCell(Cell):
     def supply(self, prepared: Path, models: Path, data: Path | None, cpus: CpuBudget) -> None:
         honest.Traffic.of(prepared, self.clients.queries)
 
-    def run(self, prepared: Path, folder: Path, checkpoints: Path) -> HonestCost:
+    def run(self, prepared: Path, folder: Path, checkpoints: Path) -> StrictModel:
         traffic = honest.Traffic.of(prepared, self.clients.queries)
         with LocalDeployment.open(prepared / VICTIM, self.defence, folder) as deployment:
             return honest.cost_under(deployment, traffic, self.clients)
+
+
+@dataclass(frozen=True)
+class ReplayCell(HonestCell):
+    """Enough honest clients to measure false alarms. Defences with equal detectors share one."""
+
+    gives: ClassVar[type[StrictModel]] = HonestReplay
+
+    @property
+    def label(self) -> str:
+        return "replayed honest clients"
+
+    @property
+    def queries(self) -> int:
+        return 0
+
+    def run(self, prepared: Path, folder: Path, checkpoints: Path) -> HonestReplay:
+        queries, detection = self.clients.queries, self.defence.detection
+        traffic, calibrated = (
+            honest.Traffic.of(prepared, queries),
+            detection.calibrated(prepared / VICTIM),
+        )
+        return honest.replay(traffic, calibrated, queries, self.clients.replayed or 0)
 
 
 @dataclass(frozen=True)
@@ -185,7 +214,7 @@ class ControlCell(Cell):
 
     def keys(self, record: TruthRecord) -> tuple[str, str]:
         run = self.attacker
-        work = content_key("control", record.digest, record.pool_digest, run.settings, run.pool)
+        work = content_key("control", record.key, record.pool_digest, run.settings, run.pool)
         return work, content_key(lab_digest(), code_of(run.settings, self.setup.data.kind))
 
     def supply(self, prepared: Path, models: Path, data: Path | None, cpus: CpuBudget) -> None:

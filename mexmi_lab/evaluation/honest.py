@@ -18,7 +18,7 @@ from mexmi_lab.processes.deployment import LocalDeployment
 from mexmi_lab.scenario.schema import Honest
 from mexmi_lab.scoring.intervals import Interval, Z, mean_of, proportion
 from mexmi_lab.scoring.log_review import evidence_of
-from mexmi_lab.scoring.results import HonestCost
+from mexmi_lab.scoring.results import HonestCost, HonestReplay
 from shared.files import content_key, read_array, write_array
 from shared.learning.hardware import describe
 from shared.modalities import Inputs
@@ -27,6 +27,7 @@ from shared.models.bundle import Bundle
 from shared.protocols.answers import Answers, Floats, Indices
 from shared.randomness import stream
 from victim_service.detectors import Evidence
+from victim_service.settings import Detection
 
 BATCH = 50
 TIMED = 20
@@ -139,3 +140,20 @@ def _calibration_error(scores: Floats, right: NDArray[np.bool_], rows: int) -> I
     gaps, bins = scores - right, np.minimum(scores * _BINS, _BINS - 1).astype(int)
     error = float(np.abs(np.bincount(bins, gaps)).sum() / len(gaps))
     return Interval.around(error, Z * float(gaps.std()) / np.sqrt(rows)).within(0, 1)
+
+
+def replay(traffic: Traffic, detection: Detection, queries: int, clients: int) -> HonestReplay:
+    features, is_flagged, key_odds = traffic.task.inputs.features(traffic.inputs), [], []
+    for client in range(clients):
+        rows, found = traffic.rows_of(client, queries), []
+        # A server's keys are of all ages, and young ones are the likeliest to look odd.
+        age = int(len(rows) ** stream(0, "honest age", client).random())
+        for detector in (each.start() for each in detection.detectors):
+            detector.observe(features[rows[:age]], traffic.raw_scores[rows[:age]])
+            odds = detector.evidence().log_odds
+            if len(rest := rows[age:]):
+                detector.observe(features[rest], traffic.raw_scores[rest])
+            found.append((detector.evidence().first_alarm, odds))
+        is_flagged.append(any(first_alarm for first_alarm, _ in found))
+        key_odds += [odds for _, odds in found if odds is not None][-1:]
+    return HonestReplay(is_flagged=is_flagged, key_odds=key_odds)

@@ -10,6 +10,7 @@ from mexmi_lab.evaluation.cells import (
     ControlCell,
     HonestCell,
     MlLeaksCell,
+    ReplayCell,
 )
 from mexmi_lab.scenario.schema import Attacker, Defence, Scenario
 
@@ -44,7 +45,11 @@ def plan(scenario: Scenario, only: Sequence[str] = ()) -> list[PlannedCell]:
                     (AttackCell(setup, defence, each, target), run in chosen) for each in variants
                 ]
             if not setup.victim.url:
-                cells.append((HonestCell(setup, defence, scenario.honest), True))
+                clients = scenario.honest.replace(replayed=None)
+                cells.append((HonestCell(setup, defence, clients), True))
+            if defence.detectors and not setup.victim.url:
+                many = scenario.honest.replace(clients=1, replayed=scenario.replayed_clients)
+                cells.append((ReplayCell(setup, Defence(detectors=defence.detectors), many), True))
             if audit := scenario.audit_settings:
                 cells.append((AuditCell(setup, defence.answers_only, audit), True))
             if scenario.ml_leaks:

@@ -1,5 +1,7 @@
 """A scenario from start to report: prepare its victims, run its cells, decide."""
 
+import datetime
+import os
 import shutil
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -8,25 +10,18 @@ from pathlib import Path
 
 import torch
 
-from mexmi_lab.evaluation.cells import AttackCell, Cell, ControlCell
-from mexmi_lab.evaluation.planning import PlannedCell, plan
-from mexmi_lab.preparation.folders import MODELS, POOL, TRUTH, VICTIM, prepare_cached
-from mexmi_lab.preparation.truth import TruthRecord
+from mexmi_lab.evaluation.cells import Cell
+from mexmi_lab.evaluation.collecting import conditions_of, discard_if_damaged
+from mexmi_lab.evaluation.planning import plan
+from mexmi_lab.preparation.folders import MODELS, OTHER_VICTIMS, POOL, TRUTH, VICTIM, prepare_cached
+from mexmi_lab.preparation.truth import Truth, TruthRecord
 from mexmi_lab.processes.jobs import CpuBudget, attempt, run_all, warm_up
 from mexmi_lab.report import write_report
-from mexmi_lab.scenario.schema import Defence, Scenario
-from mexmi_lab.scoring.audit_results import Audit
+from mexmi_lab.scenario.schema import Scenario
 from mexmi_lab.scoring.decisions import decide
 from mexmi_lab.scoring.gate import judge
 from mexmi_lab.scoring.results import (
-    SKIPPED,
-    Condition,
-    DirectResult,
-    HonestCost,
-    LabelControl,
-    Missing,
     Results,
-    RunResult,
 )
 from shared.config import StrictModel
 from shared.errors import MexmiError
@@ -61,10 +56,15 @@ def evaluate(
         prepared = {name: prepare_cached(s, out, data) for name, s in scenario.setups().items()}
         records = {name: TruthRecord.read(folder / TRUTH) for name, folder in prepared.items()}
         link_parties(out, next(iter(prepared.values())))
+        for name in list(prepared)[1:]:
+            link_parties(out / OTHER_VICTIMS / name, prepared[name])
         files = [
             out / "cells" / "{}/{}.json".format(*e.cell.keys(records[e.victim]))
             for e in planned_cells
         ]
+        for file, planned in zip(files, planned_cells, strict=True):
+            if file.exists():
+                discard_if_damaged(planned.cell, file)
         due = {
             f: e for f, e in zip(files, planned_cells, strict=True) if e.chosen and not f.exists()
         }
@@ -86,12 +86,16 @@ def evaluate(
                 write_bytes(list(due)[index], outcome.model_dump_json().encode())
         if not failures:
             shutil.rmtree(out / _CHECKPOINTS, ignore_errors=True)
-        measured = [f for f, e in zip(files, planned_cells, strict=True) if e.defence]
-        if not any(file.exists() for file in measured):
+        cells = list(zip(planned_cells, files, strict=True))
+        if not any(file.exists() for planned, file in cells if planned.cell.queries != 0):
             raise next(iter(failures.values()))
-        conditions = _conditions(
-            scenario, list(zip(planned_cells, files, strict=True)), records, failures
-        )
+        conditions = [
+            condition
+            for victim, folder in prepared.items()
+            for condition in conditions_of(
+                scenario, victim, Truth.read(folder / TRUTH), cells, failures
+            )
+        ]
         decisions = decide(conditions, scenario.target_fidelity)
         results = Results(
             version=version("mexmi-lab"),
@@ -99,6 +103,9 @@ def evaluate(
             scenario=scenario.name,
             settings=scenario.shareable(),
             target_fidelity=scenario.target_fidelity,
+            date=datetime.date.today(),
+            currency=scenario.currency,
+            accept=scenario.accepted,
             arenas=conditions,
             decisions=decisions,
             gate=judge(scenario.gate, conditions, decisions) if scenario.gate else None,
@@ -129,67 +136,11 @@ def _logged(failure: MexmiError, cell: Path) -> MexmiError:
     return failure
 
 
-def _conditions(
-    scenario: Scenario,
-    cells: list[tuple[PlannedCell, Path]],
-    records: dict[str, TruthRecord],
-    failures: dict[Path, MexmiError],
-) -> list[Condition]:
-    conditions = []
-    for victim, record in records.items():
-        for name, defence in scenario.all_defences().items():
-            own = [
-                (e.cell, f) for e, f in cells if e.victim == victim and e.defence in (None, name)
-            ]
-            found = [_result(cell, file) for cell, file in own if file.exists()]
-            cost = next((each for each in found if isinstance(each, HonestCost)), None)
-            named = [(victim, scenario.victims), (name, scenario.defences)]
-            parts = [part for part, alternatives in named if alternatives]
-            conditions.append(
-                Condition(
-                    name=" / ".join(parts) or name,
-                    victim=victim,
-                    defence=name,
-                    description=_describe(defence, record),
-                    price=defence.price,
-                    keys=None if record.setup.victim.url else scenario.keys,
-                    controls=tuple(each for each in found if isinstance(each, LabelControl)),
-                    prepared=record.shareable(),
-                    runs=[r.replace(honest=cost) for r in found if isinstance(r, RunResult)],
-                    audit=next((each for each in found if isinstance(each, Audit)), None),
-                    ml_leaks=next((each for each in found if isinstance(each, DirectResult)), None),
-                    missing=tuple(
-                        Missing(cell=cell.label, reason=str(failures.get(file, SKIPPED)))
-                        for cell, file in own
-                        if not file.exists()
-                    ),
-                )
-            )
-    return conditions
-
-
-def _describe(defence: Defence, record: TruthRecord) -> str:
-    if record.setup.victim.url:
-        return "your own service"
-    uncalibrated = defence.detectors and not record.setup.splits.calibration
-    return defence.describe() + (
-        "; no confidence detector, for want of calibration rows" if uncalibrated else ""
-    )
-
-
-def _result(cell: Cell, file: Path) -> StrictModel:
-    result = cell.gives.model_validate_json(file.read_bytes())
-    if isinstance(cell, AttackCell):  # Its name may have changed since.
-        return result.replace(attacker=cell.attacker.name, cell=file.parent.name)
-    if isinstance(cell, ControlCell):
-        return result.replace(attacker=cell.attacker.name)
-    return result
-
-
 def link_parties(out: Path, prepared: Path) -> None:
-    """Let `serve`, `attack` and `audit` find the first victim where `prepare` would put it."""
+    """Let `serve`, `attack` and `audit` find a victim where `prepare` would put it."""
     links = [out / name for name in (VICTIM, POOL, TRUTH)]
     if all(link.is_symlink() or not link.exists() for link in links):
         for link in links:
+            link.parent.mkdir(parents=True, exist_ok=True)
             link.unlink(missing_ok=True)
-            link.symlink_to((prepared / link.name).relative_to(out), target_is_directory=True)
+            link.symlink_to(os.path.relpath(prepared / link.name, out), target_is_directory=True)

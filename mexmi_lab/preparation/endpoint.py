@@ -10,6 +10,7 @@ from attacker_client.client.journal_record import AnswersRecord, new_run_id
 from attacker_client.client.query_all import query_all
 from attacker_client.client.v2_metadata import ModelCard, v2_model_path
 from mexmi_lab.preparation import preflight
+from mexmi_lab.preparation.freshness import set_aside_if_changed
 from shared.datasets.pool import Pool
 from shared.environment import secret_from
 from shared.errors import InputError, IoSpecError
@@ -36,10 +37,16 @@ def model_card(url: str) -> ModelCard | None:
 
 def labels_from(
     url: str, task: Task, inputs: Inputs, labels: Indices, checked: bool, cache: Path
-) -> Indices:
-    """The service's label for each input, paid for once. The first few are a preflight."""
+) -> tuple[Indices, int]:
+    """The service's label for each input, and how many times the service has changed.
+
+    The first few are a preflight. They are paid for once while it answers as it did.
+    """
     digest, says = Pool.of(task, inputs).digest, np.empty_like(labels)
+    earlier = cache / f"{content_key(url, digest, labels)}-earlier"
     folder = cache / content_key(url, digest, labels)
+    with connect(url) as connection:
+        generation = set_aside_if_changed(folder, earlier, connection, task, inputs, labels)
     run_id = AnswersRecord(run_id=new_run_id(), service=None).begin(folder).run_id
     first, rest = np.split(preflight.in_checking_order(labels), [preflight.ROWS])
     with (
@@ -54,4 +61,4 @@ def labels_from(
             preflight.check_labels(says[first], labels[first], task.classes)
         if len(rest):
             says[rest] = ask("rest", inputs[rest]).labels[:, 0]
-    return says
+    return says, generation

@@ -1,5 +1,6 @@
 """Turn a setup into three folders, one for each party."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +31,7 @@ from victim_service.detectors.calibration import calibrate
 
 VICTIM, POOL, TRUTH = "victim", "pool", "truth"
 MODELS = "cache/models"
+OTHER_VICTIMS = "victims"
 
 _UNFINISHED = ".unfinished"
 _ACCURACY_ROWS = 10_000
@@ -58,7 +60,7 @@ def prepare(
             # Ledgers and attacks may rest on this victim, so it is kept whatever code made it.
             if (earlier := TruthRecord.read(folder / TRUTH)).code != lab_digest():
                 notify(f"Other code prepared {folder}; to train anew, use another --out.")
-            return earlier
+            return _asked_again(folder, setup, models) if victim.url else earlier
         given = BundleRecord.read(victim.bundle).task if victim.bundle else None
         service = endpoint.model_card(victim.url) if victim.url else None
         dataset = loading.load(setup.data, data, given, service)
@@ -73,9 +75,9 @@ def prepare(
 
         write_bytes(folder / TRUTH / _UNFINISHED, b"")
         tests, test_labels = labelled(parts.test)
-        model, train_accuracy = None, None
+        model, train_accuracy, generation = None, None, 0
         if victim.url:
-            says = endpoint.labels_from(
+            says, generation = endpoint.labels_from(
                 victim.url, task, tests, test_labels, victim.preflight, models
             )
         else:
@@ -110,6 +112,7 @@ def prepare(
             privacy=model and model.record.privacy,
             hardware=hardware.describe(),
             code=lab_digest(),
+            generation=generation,
         )
         spare = labelled(np.concatenate([parts.non_members, parts.calibration]))
         splits = (*labelled(parts.victim), *labelled(parts.honest), *spare)
@@ -118,6 +121,23 @@ def prepare(
         Truth(record, tests, test_labels, says, *splits, origins).write(folder / TRUTH)
         (folder / TRUTH / _UNFINISHED).unlink()
         return record
+
+
+def _asked_again(folder: Path, setup: Setup, models: Path) -> TruthRecord:
+    truth, victim = Truth.read(folder / TRUTH), setup.victim
+    says, generation = endpoint.labels_from(
+        str(victim.url),
+        truth.record.task,
+        truth.test_inputs,
+        truth.test_labels,
+        victim.preflight,
+        models,
+    )
+    accuracy = float((says == truth.test_labels).mean())
+    record = truth.record.replace(generation=generation, test_accuracy=accuracy)
+    if record != truth.record:
+        replace(truth, record=record, test_says=says).write(folder / TRUTH)
+    return record
 
 
 def _weights(setup: Setup) -> str | None:

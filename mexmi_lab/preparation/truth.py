@@ -10,7 +10,7 @@ import numpy as np
 from attacker_client.client.connection import without_query
 from mexmi_lab.scenario.setup import PoolMix, Setup
 from shared.datasets.pool import Pool
-from shared.files import Record, read_array, write_array
+from shared.files import Record, content_key, read_array, write_array
 from shared.learning.hardware import Hardware
 from shared.modalities import Inputs
 from shared.modalities.task import Task
@@ -48,6 +48,13 @@ class TruthRecord(Record):
     privacy: Privacy | None = None
     code: str | None = None
     """The digest of the code and libraries that prepared it."""
+
+    generation: int = 0
+    """How many times the service at its URL has been found changed."""
+
+    @property
+    def key(self) -> str:
+        return content_key(self.digest, self.generation) if self.generation else self.digest
 
     def shareable(self) -> Self:
         """For results: without the URL's query, and without values that come from the records."""

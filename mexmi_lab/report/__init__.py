@@ -4,7 +4,18 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from mexmi_lab.report import audits, charts, details, figures, series, summary
+from mexmi_lab.report import (
+    audits,
+    cards,
+    charts,
+    defences,
+    details,
+    exports,
+    figures,
+    notes,
+    series,
+    summary,
+)
 from mexmi_lab.scoring.audit_results import Audit
 from mexmi_lab.scoring.results import Results
 from shared.files import write_bytes
@@ -16,7 +27,18 @@ AUDIT_FILE = "audit.html"
 
 def write_report(results: Results, folder: Path) -> None:
     results.write(folder)
-    write_bytes(folder / CSV_FILE, summary.as_csv(results).encode(), public=True)
+    draw_report(results, folder)
+
+
+def draw_report(results: Results, folder: Path) -> None:
+    files = {
+        CSV_FILE: summary.as_csv(results).encode(),
+        "summary.md": exports.markdown(results).encode(),
+        "junit.xml": exports.junit(results),
+        "results.sarif": exports.sarif(results),
+    }
+    for name, content in files.items():
+        write_bytes(folder / name, content, public=True)
     write_page("report", folder / REPORT_FILE, title=results.scenario, results=results)
 
 
@@ -31,7 +53,10 @@ def write_page(template: str, path: Path, **content: object) -> None:
     )
     helpers = {
         "audits": audits,
+        "cards": cards,
         "charts": charts,
+        "defences": defences,
+        "notes": notes,
         "details": details,
         "figures": figures,
         "series": series,

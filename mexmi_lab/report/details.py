@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from statistics import fmean, stdev
 
-from mexmi_lab.report.figures import UNMEASURABLE, Table, count, inline, percent
+from mexmi_lab.report.figures import UNMEASURABLE, Table, count, in_seeds, inline, percent
 from mexmi_lab.scoring.intervals import Interval
 from mexmi_lab.scoring.membership_metrics import RocMetrics
 from mexmi_lab.scoring.results import Condition, Membership, RunResult
@@ -164,9 +164,9 @@ def _auc(aucs: Sequence[Interval]) -> str:
 
 def _alarms(runs: Sequence[RunResult]) -> str:
     if alarms := [run.first_alarm for run in runs if run.first_alarm]:
-        share = f" ({len(alarms)} of {len(runs)})" if len(runs) > 1 else ""
+        share = in_seeds(len(alarms), len(runs))
         names = ", ".join(sorted({alarm.detector for alarm in alarms}))
         return f"{count([alarm.queries for alarm in alarms])}{share}\n{names}"
-    if any(run.flagged_as_group for run in runs):
-        return "only as a group"
+    if grouped := sum(run.flagged_as_group for run in runs):
+        return f"as a group{in_seeds(grouped, len(runs))}"
     return "none" if any(run.evidence for run in runs) else "not watched"

@@ -1,9 +1,9 @@
 """What each of the reports' charts shows."""
 
 from mexmi_lab.report.details import membership_sources
-from mexmi_lab.scoring.decisions import contenders
+from mexmi_lab.report.figures import label
 from mexmi_lab.scoring.membership_metrics import RocMetrics
-from mexmi_lab.scoring.results import Condition, Results, RunResult
+from mexmi_lab.scoring.results import Condition, Decision, Results, RunResult
 from victim_service.detectors import Evidence
 
 HONEST = "honest client"
@@ -18,9 +18,11 @@ def pages(condition: Condition) -> list[Condition]:
 
 
 def best_runs(results: Results) -> dict[str, list[RunResult]]:
-    return {
-        condition.name: contenders(condition)[0] for condition in results.arenas if condition.runs
-    }
+    return {label(each): each.by_attacker()[row.attacker] for each, row in results.rows() if row}
+
+
+def trade_offs(results: Results) -> dict[str, Decision]:
+    return {label(each): row for each, row in results.rows() if row and row.distortion}
 
 
 def copy_roc_metrics(condition: Condition, contrast: str) -> dict[str, RocMetrics]:
@@ -31,7 +33,7 @@ def copy_roc_metrics(condition: Condition, contrast: str) -> dict[str, RocMetric
 
 
 def audited(results: Results) -> dict[str, RocMetrics]:
-    return {a.name: a.audit.targets[0].findings.held_out for a in results.arenas if a.audit}
+    return {label(a): a.audit.targets[0].findings.held_out for a in results.arenas if a.audit}
 
 
 def tested_streams(condition: Condition) -> dict[str, dict[str, Evidence]]:

@@ -1,14 +1,24 @@
-"""Thresholds that decide the exit code."""
+"""Limits: those that decide the exit code, and those on what is recommended."""
 
 from collections.abc import Sequence
 from typing import Annotated
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from shared.config import StrictModel
 from shared.errors import InputError
 
 Fraction = Annotated[float, Field(ge=0, le=1)] | None
+
+
+class Accept(StrictModel):
+    """The most that a recommended defence may cost honest users."""
+
+    accuracy_loss: float = Field(0.03, ge=0, le=1)
+    false_alarms: float = Field(0.01, ge=0, le=1)
+    distortion: float = Field(2, ge=0, le=2)
+    latency_ms: NonNegativeFloat = 100
+    """Added to a single query's."""
 
 
 class Gate(StrictModel):

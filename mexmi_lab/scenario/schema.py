@@ -1,5 +1,6 @@
 """A scenario: data, victims, defences, attackers and a release gate, read from strict TOML."""
 
+import math
 import operator
 import re
 from collections.abc import Sequence
@@ -12,10 +13,10 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, Strin
 from attacker_client.client.connection import without_query
 from attacker_client.extraction.settings import AttackSettings
 from mexmi_lab.scenario.audit_settings import AuditSettings
-from mexmi_lab.scenario.gate import Gate
+from mexmi_lab.scenario.gate import Accept, Gate
 from mexmi_lab.scenario.setup import OWN_TRAIN_SPLIT, Data, PoolMix, Setup, Splits
 from mexmi_lab.scenario.study import Study
-from shared.config import StrictModel, parse
+from shared.config import StrictModel, is_unset, parse
 from shared.datasets import BUNDLED, is_named
 from shared.errors import InputError
 from shared.files import read_toml
@@ -79,6 +80,8 @@ class Honest(StrictModel):
 
     clients: int = Field(4, ge=1, le=1000)
     queries: PositiveInt = 1000
+    replayed: int | None = Field(None, ge=1, le=100_000, exclude_if=is_unset)
+    """Further clients, who meet only the detectors. Left out: 400, or what a gate needs."""
 
 
 class KeySupply(StrictModel):
@@ -116,7 +119,9 @@ class Scenario(StrictModel):
     ml_leaks: bool = False
     """Also infer membership by querying the victim about the whole pool."""
     target_fidelity: float = Field(0.8, gt=0, le=1)
+    currency: Annotated[str, StringConstraints(min_length=1, max_length=20)] | None = None
     gate: Gate | None = None
+    accept: Accept = Accept()
 
     def setups(self) -> dict[str, Setup]:
         common = {name: getattr(self, name) for name in Setup.model_fields}
@@ -151,6 +156,20 @@ class Scenario(StrictModel):
             return self.audit
         return self.audit.replace(encoders=self.attack.get("encoders"))
 
+    @property
+    def accepted(self) -> Accept:
+        """What the gate would refuse is not recommended either."""
+        limits = self.gate.model_dump(exclude_none=True) if self.gate else {}
+        gated = {n: min(v, limits[f"max_{n}"]) for n, v in self.accept if f"max_{n}" in limits}
+        return self.accept.replace(**gated)
+
+    @property
+    def replayed_clients(self) -> int:
+        """Enough that a detector with half the gate's rate of false alarms can show it."""
+        limit = self.gate and self.gate.max_false_alarms
+        needed = min(math.ceil(20 / limit), 5000) if limit else 0
+        return self.honest.replayed or max(needed, 400)
+
     def all_defences(self) -> dict[str, Defence]:
         return {
             name: parse(Defence, self.api | own, self._subject("defence", name))
@@ -172,9 +191,10 @@ class Scenario(StrictModel):
     def check(self) -> None:
         """Find every mistake that need not wait for a victim's training."""
         defences = self.all_defences()
-        if self.has_url and (self.api or self.defences):
+        if self.has_url and (self.api.keys() - {"price"} or self.defences):
             raise InputError(
-                "A victim's url has its own defences, so [api] and [defences] cannot apply."
+                "A victim's url has its own defences, so it takes no [defences], and only a "
+                "price under [api]."
             )
         if self.attack or self.attackers:
             self.runs()

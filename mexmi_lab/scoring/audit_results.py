@@ -1,5 +1,6 @@
 """`audit.json`. It holds no record, id or key."""
 
+import datetime
 from typing import ClassVar, Literal
 
 from pydantic import Field
@@ -90,6 +91,7 @@ class Audit(Record):
     provenance: Provenance | None = None
     prepared: TruthRecord
     settings: AuditSettings
+    date: datetime.date | None = None
     population: int = 0
     blind_auc: Interval
     blind_tpr: Interval | None = None

@@ -31,6 +31,10 @@ class Interval(StrictModel):
         """For a control's AUC, with a margin that luck exceeds once in a thousand audits."""
         return self.is_near(0.5, 1.7)
 
+    @property
+    def negated(self) -> "Interval":
+        return Interval(value=0 - self.value, low=0 - self.high, high=0 - self.low)
+
     def is_near(self, value: float, margins: float) -> bool:
         return abs(self.value - value) <= margins * self.margin
 
@@ -41,7 +45,8 @@ class Interval(StrictModel):
 def proportion(hits: int, trials: int) -> Interval:
     """With Wilson's interval."""
     low, high = stats.binomtest(hits, trials).proportion_ci(method="wilson")
-    return Interval(value=hits / trials, low=low, high=high)
+    value = hits / trials
+    return Interval(value=value, low=min(low, value), high=max(high, value))
 
 
 def mean_of(values: NDArray[Any]) -> Interval:
@@ -57,3 +62,20 @@ def over_seeds(figures: Sequence[Interval]) -> Interval:
     return Interval(
         value=mean, low=mean - math.hypot(between, below), high=mean + math.hypot(between, above)
     )
+
+
+def total(first: Interval, second: Interval) -> Interval:
+    """Of two independent figures."""
+    value = first.value + second.value
+    below = math.hypot(first.value - first.low, second.value - second.low)
+    above = math.hypot(first.high - first.value, second.high - second.value)
+    return Interval(value=value, low=value - below, high=value + above)
+
+
+def difference(new: Interval | None, old: Interval | None) -> Interval | None:
+    return new and old and total(new, old.negated)
+
+
+def span(values: Sequence[float]) -> Interval:
+    """The mean, with the range seen."""
+    return Interval(value=fmean(values), low=min(values), high=max(values))

@@ -10,6 +10,7 @@ from victim_service.detectors.pooled import suspects
 from victim_service.detectors.watcher import replay
 from victim_service.ledger.accounts import Accounts
 from victim_service.ledger.database import Database
+from victim_service.ledger.detector_store import DetectorStore
 from victim_service.ledger.history import History
 from victim_service.settings import LastServed
 
@@ -22,6 +23,8 @@ class LogReview:
     first_alarm: tuple[int, str] | None
     """How many of the run's queries had been answered, and which detector it was."""
     flagged_as_group: bool
+    """Beside whatever other keys the ledger has."""
+    key_odds: tuple[float, ...]
     senders: Indices
     """The key of each query, in order."""
 
@@ -45,11 +48,14 @@ def review(database: Database, run_id: str) -> LogReview | None:
                 )
             if each.log_odds is not None:
                 odds[key] = each.log_odds
+    kinds = [detector.kind for detector in LastServed.of(database).detection.detectors]
+    others = {k: v for kind in kinds for k, v in DetectorStore(database).log_odds(kind).items()}
     return LogReview(
         keys=len(evidence),
         queries=sum(Accounts(database).get(key).used for key in evidence),
         evidence=next(iter(evidence.values())),
         first_alarm=min(alarms, default=None),
-        flagged_as_group=bool(suspects(odds)),
+        flagged_as_group=bool(odds.keys() & suspects(others | odds)),
+        key_odds=tuple(odds.values()),
         senders=senders,
     )

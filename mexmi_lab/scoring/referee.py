@@ -30,6 +30,7 @@ from mexmi_lab.scoring.results import (
     Rung,
     RunResult,
 )
+from mexmi_lab.scoring.row_flags import pack
 from mexmi_lab.scoring.true_labels import Labeller
 from shared.datasets.pool import Pool
 from shared.errors import InputError
@@ -145,6 +146,8 @@ class Referee:
             rungs=rungs,
             commonest_class=np.bincount(self.truth.test_says).max() / len(says),
             on_errors=self._on_errors(says),
+            agreement=pack(says == self.truth.test_says),
+            key_odds=log.key_odds if log else (),
         )
 
     def label_control(

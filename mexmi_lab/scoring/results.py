@@ -1,13 +1,18 @@
 """`results.json`. A report is drawn from this alone, and it holds no input, id or key."""
 
-from typing import Any, ClassVar
+import datetime
+from typing import Any, ClassVar, Literal
+
+from pydantic import Field
 
 from attacker_client.client.oracle import Ending
 from mexmi_lab.preparation.truth import TruthRecord
+from mexmi_lab.scenario.gate import Accept
 from mexmi_lab.scenario.schema import KeySupply
 from mexmi_lab.scoring.audit_results import Audit
 from mexmi_lab.scoring.intervals import Interval
 from mexmi_lab.scoring.membership_metrics import RocMetrics
+from mexmi_lab.scoring.row_flags import PackedFlags
 from shared.config import StrictModel
 from shared.files import Record
 from shared.learning.hardware import Hardware
@@ -123,6 +128,10 @@ class RunResult(StrictModel):
     """The fidelity of always giving the victim's commonest answer."""
     on_errors: Interval | None = None
     """Fidelity on the test rows that the victim gets wrong."""
+    agreement: PackedFlags | None = None
+    """The test rows on which the final copy agrees with the victim."""
+    key_odds: tuple[float, ...] = ()
+    """Each of its keys' log-likelihood ratio, for the test across keys."""
 
     @property
     def peak_fidelity(self) -> float:
@@ -138,6 +147,22 @@ class LabelControl(StrictModel):
     labels: int
     fidelity: Interval
     on_errors: Interval | None
+
+
+class HonestReplay(StrictModel):
+    """Many honest clients, put through the detectors without a server."""
+
+    is_flagged: list[bool]
+    key_odds: list[float]
+    """Each one's log-likelihood ratio at some moment of its life, if a detector gives one."""
+
+
+class FalseAlarms(StrictModel):
+    clients: int
+    flagged: int
+    """By their own queries, so that enforcement would act on them."""
+    caught: int
+    """Others, named with a suspicious group while an attack ran."""
 
 
 class DirectResult(StrictModel):
@@ -169,6 +194,16 @@ class Condition(StrictModel):
     controls: tuple[LabelControl, ...] = ()
     missing: tuple[Missing, ...] = ()
     """Cells that failed or were skipped."""
+    api: dict[str, Any] | None = None
+    """The defence's settings that are not the defaults."""
+    false_alarms: FalseAlarms | None = None
+    test_digest: str | None = None
+    correct: PackedFlags | None = None
+    """The test rows that the undefended victim gets right."""
+
+    @property
+    def is_watched(self) -> bool:
+        return any(run.evidence for run in self.runs)
 
     def by_attacker(self) -> dict[str, list[RunResult]]:
         groups: dict[str, list[RunResult]] = {}
@@ -192,11 +227,11 @@ class Decision(StrictModel):
 
     arena: str
     attacker: str
-    """The one with the highest fidelity."""
+    """The one with the highest fidelity, as chosen on other test rows than it is measured on."""
     seeds: int
     fidelity: Interval
     change: Interval | None
-    """From the first row, seed by seed."""
+    """From the baseline, seed by seed and row by row. None if either is incomplete."""
     reached: Reached | None
     alarmed_seeds: int
     flagged_as_group: bool
@@ -215,12 +250,23 @@ class Decision(StrictModel):
     on_errors: Interval | None = None
     true_label_fidelity: Interval | None = None
     true_label_on_errors: Interval | None = None
+    baseline: str | None = None
+    tied_with: str | None = None
+    """The attacker that did best on the other half of the test rows, if that is another."""
+    incomplete: bool = False
+
+
+Outcome = Literal["passed", "failed", "inconclusive"]
 
 
 class Check(StrictModel):
     arena: str
     passed: bool
     finding: str
+    outcome: Outcome = Field(default_factory=lambda c: "passed" if c.get("passed") else "failed")
+    name: str = "gate"
+    limit: float | None = None
+    found: Interval | None = None
 
 
 class Results(Record):
@@ -236,10 +282,18 @@ class Results(Record):
     arenas: list[Condition]
     decisions: list[Decision]
     gate: list[Check] | None
+    date: datetime.date | None = None
+    currency: str | None = None
+    accept: Accept = Accept()
 
     @property
     def runs(self) -> list[RunResult]:
         return [run for condition in self.arenas for run in condition.runs]
+
+    def rows(self) -> list[tuple[Condition, Decision | None]]:
+        """A condition none of whose attacks finished has no decision."""
+        decided = {row.arena: row for row in self.decisions}
+        return [(condition, decided.get(condition.name)) for condition in self.arenas]
 
     @property
     def exit_code(self) -> int:

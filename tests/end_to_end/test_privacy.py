@@ -102,7 +102,14 @@ def test_other_users_can_read_only_the_reports(evaluated):
     files = [path for path in evaluated.rglob("*") if path.is_file() and path.stat().st_size]
     assert {"members.csv", "ledger.db", "journal.jsonl"} < {path.name for path in files}
     readable = [path for path in files if path.stat().st_mode & (stat.S_IRGRP | stat.S_IROTH)]
-    assert {path.name for path in readable} == {"report.html", "results.json", "results.csv"}
+    assert {path.name for path in readable} == {
+        "report.html",
+        "results.json",
+        "results.csv",
+        "results.sarif",
+        "junit.xml",
+        "summary.md",
+    }
     assert not any(RARE in path.read_text() for path in readable)
 
 

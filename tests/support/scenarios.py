@@ -35,6 +35,7 @@ recipe = {{ epochs = 15 }}
 [honest]
 clients = 2
 queries = 200
+replayed = 50
 
 [attack]
 budget = 250
@@ -48,7 +49,9 @@ def timeless(found):
     if hasattr(found, "model_dump"):
         return timeless(found.model_dump())
     if isinstance(found, dict):
-        return {k: timeless(v) for k, v in found.items() if k not in ("seconds", "latency_ms")}
+        return {
+            k: timeless(v) for k, v in found.items() if k not in ("seconds", "latency_ms", "date")
+        }
     return [timeless(each) for each in found] if isinstance(found, list) else found
 
 

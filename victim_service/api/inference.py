@@ -103,4 +103,4 @@ def as_refusal(error: Exception) -> Refusal:
     if isinstance(error, Refusal):
         return error
     # A database's own message can name hosts and paths, so callers do not get it.
-    return Refusal.of(error) if isinstance(error, InputError) else ledger_unavailable()
+    return Refusal.of(error) if isinstance(error, InputError) else ledger_unavailable(error)

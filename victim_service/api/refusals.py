@@ -3,6 +3,7 @@
 from enum import Enum
 
 from shared.errors import InputError, LimitError
+from victim_service.ledger.database import DiskFull
 
 
 class Reason(Enum):
@@ -46,5 +47,14 @@ class Refusal(Exception):
         return {} if self.retry_after is None else {"retry-after": str(self.retry_after)}
 
 
-def ledger_unavailable() -> Refusal:
+class DiskFullRefusal(Refusal):
+    @property
+    def headers(self) -> dict[str, str]:
+        return super().headers | {"mexmi-cause": "disk-full"}
+
+
+def ledger_unavailable(cause: Exception | None = None) -> Refusal:
+    if isinstance(cause, DiskFull):
+        message = "The query log's disk is full or takes no writes, so nothing is answered."
+        return DiskFullRefusal(Reason.UNAVAILABLE, message, 1)
     return Refusal(Reason.UNAVAILABLE, "The query log is unavailable, so nothing is answered.", 1)

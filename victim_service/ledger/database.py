@@ -30,6 +30,8 @@ from shared.errors import InputError, MexmiError
 from shared.files import OWNER_ONLY
 from victim_service.ledger import schema
 
+# SQLite gives the second for a quota or a limit on file size, and the third for its index's file.
+_NO_ROOM = ("SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_IOERR_SHMSIZE", "53100")
 _MIGRATION_LOCK = 0x4D45784D49
 # SQLite has no row locks, so a transaction takes the write lock before it reads anything.
 _TAKE_WRITE_LOCK = "BEGIN IMMEDIATE"
@@ -39,6 +41,10 @@ _POSTGRESQL_WAITS = {"connect_timeout": 5, "keepalives_idle": 10, "tcp_user_time
 
 class LedgerError(MexmiError):
     """The database is down, full or damaged."""
+
+
+class DiskFull(LedgerError):
+    """Waiting will not mend it."""
 
 
 class Database:
@@ -152,7 +158,9 @@ class Database:
     def _failure(self, error: Exception) -> LedgerError:
         cause = error.orig if isinstance(error, DBAPIError) else error
         summary = str(cause).partition("\n")[0].rstrip(".")
-        return LedgerError(f"The database {self.name} cannot be used: {summary}.")
+        code = getattr(cause, "sqlite_errorname", None) or getattr(cause, "sqlstate", None)
+        kind = DiskFull if code in _NO_ROOM else LedgerError
+        return kind(f"The database {self.name} cannot be used: {summary}.")
 
     def _configure(self, connection: Any, _: object) -> None:
         if self.is_sqlite:

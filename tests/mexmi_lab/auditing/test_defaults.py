@@ -62,6 +62,9 @@ def test_behind_a_url_they_are_found_from_the_answers(owned, found, tmp_path, mo
     with Server(owned / "b", tmp_path) as server:
         scenario = scenario_for(owned, tmp_path, url=server.url)
         remote = audit(scenario, tmp_path, minutes=0.1, jobs=1)
+    with Server(owned / "b", tmp_path, "--label-only", port=server.client.base_url.port):
+        kinds = [audit(scenario, tmp_path, references=0).targets[0].kind for _ in range(2)]
+    assert kinds == ["live", "saved"]  # The changed service is asked afresh, and only once.
     assert remote.references.source == "answers"
     assert remote.references.learner.startswith("random-forest")
     assert remote.targets[0].findings.held_out.auc.high > found.targets[0].findings.held_out.auc.low

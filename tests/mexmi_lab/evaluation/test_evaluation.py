@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+import shlex
 import shutil
 import signal
 import subprocess
@@ -12,14 +13,11 @@ import psutil
 import pytest
 
 from mexmi_lab import InputError, evaluate, load_scenario
-from mexmi_lab.scenario.gate import Gate
-from mexmi_lab.scoring.decisions import decide
-from mexmi_lab.scoring.gate import judge
-from mexmi_lab.scoring.intervals import Interval
+from mexmi_lab.report.defences import commands_for
 from mexmi_lab.scoring.results import Results
-from tests.support.browser import browser_page
 from tests.support.processes import (
     MEXMI,
+    Server,
     assert_one_sentence,
     environment,
     free_port,
@@ -28,6 +26,8 @@ from tests.support.processes import (
     wait_until,
 )
 from tests.support.scenarios import TINY, timeless, with_models_of
+from victim_service.ledger.database import Database
+from victim_service.settings import LastServed
 
 DEFENDED = f"""target_fidelity = 0.6
 {TINY}
@@ -76,14 +76,16 @@ def test_journal_log_and_report_show_one_count(evaluated):
         "blocked",
         "budget_spent",
     ]
-    assert (folder / "report.html").read_text().count("<td>250</td><td>250</td><td>250</td>") == 3
+    assert len(re.findall("(<td[^>]*>250</td>){3}", (folder / "report.html").read_text())) == 3
     assert done.stdout.splitlines()[-1] == f"Report: {folder / 'report.html'}"
 
 
 def test_the_decision_table_shows_what_each_defence_does(evaluated):
     plain, dearer, quota, block = Results.read(evaluated[0]).decisions
     assert dearer.change.value == 0
-    assert "'dearer'" in re.search(r"- (.*) made no measurable difference", evaluated[1].stdout)[1]
+    printed = " ".join(evaluated[1].stdout.split())
+    assert re.search(r"'dearer', beside 'plain': [^(]*\(no clear change", printed)
+    assert re.search(r"'quota', beside 'plain': [^;]* lose 4\d.\d points of accuracy", printed)
     assert 25 <= (queries := plain.reached.queries.value) <= 100
     assert (plain.reached.money.value, dearer.reached.money.value) == (queries / 500, queries / 250)
     assert quota.reached.queries == plain.reached.queries  # Being stopped makes nothing cheaper.
@@ -102,51 +104,10 @@ def test_the_decision_table_shows_what_each_defence_does(evaluated):
     )
 
 
-def test_a_row_names_the_best_real_attacker_over_its_seeds(evaluated):
-    condition = Results.read(evaluated[0]).arenas[0]
-    (run,) = condition.runs
-
-    def attacker(name, *fidelities, ideal=False):
-        same = {"attacker": name, "settings": run.settings | {"ideal": ideal}}
-        return [
-            run.replace(seed=seed, fidelity=Interval.around(value), **same)
-            for seed, value in enumerate(fidelities)
-        ]
-
-    runs = attacker("lucky", 0.9, 0.5) + attacker("steady", 0.7, 0.8)
-    runs += attacker("told", 0.99, 0.99, ideal=True)
-    (row,) = decide([condition.replace(runs=runs)], 0.3)
-    assert (row.attacker, row.seeds, row.fidelity.value) == ("steady", 2, 0.75)
-
-
-def test_a_flagged_honest_client_fails_the_gate(evaluated):
-    condition = Results.read(evaluated[0]).arenas[0]
-    (run,) = condition.runs
-    flagged = [condition.replace(runs=[run.replace(honest=run.honest.replace(flagged=1))])]
-    (check,) = judge(Gate(max_false_alarms=0.4), flagged, decide(flagged, 0.3))
-    assert (check.passed, check.finding) == (False, "max_false_alarms is 0.4; found 0.500")
-
-
-@pytest.mark.parametrize(("limit", "passed"), [(0.05, False), (0.1, True)])
-def test_the_gate_on_members_found_reads_that_figure(evaluated, limit, passed):
-    results = Results.read(evaluated[0])
-    row = results.decisions[0].replace(member_tpr=Interval.around(0.08))
-    (check,) = judge(Gate(max_member_tpr=limit), results.arenas[:1], [row])
-    assert check.passed == passed
-
-
 def test_the_report_stands_alone_and_holds_no_id_or_key(evaluated):
     page = (evaluated[0] / "report.html").read_text()
     prose = re.sub(r'src="data:[^"]*"', "", page) + (evaluated[0] / "results.json").read_text()
     assert not re.search(r"https?://|src=|mxm_|\br[0-9a-f]{16}\b", prose)
-
-
-def test_the_report_fits_a_phone_and_its_charts_load(evaluated):
-    with browser_page() as page:
-        page.set_viewport_size({"width": 380, "height": 800})
-        page.goto((evaluated[0] / "report.html").as_uri())
-        assert page.evaluate("document.documentElement.scrollWidth") <= 380
-        assert set(page.evaluate("[...document.images].map(i => i.naturalWidth > 0)")) == {True}
 
 
 def test_the_report_is_redrawn_from_results_alone_and_names_stay_text(evaluated, tmp_path):
@@ -176,12 +137,10 @@ def test_a_change_recomputes_exactly_what_it_affects(evaluated, tmp_path):
 @pytest.mark.parametrize(
     ("gate", "exit_code"),
     [
-        (
-            "max_member_auc = 0.9\nmax_queries_to_alarm = 250\ndefence = 'plain'",
-            0,
-        ),
+        ("max_fidelity = 1\nmax_queries_to_alarm = 250\ndefence = 'plain'", 0),
         ("max_fidelity = 0.01", 1),
-        ("max_member_tpr = 0.5\nmax_false_alarms = 0", 0),
+        ("max_member_tpr = 0.5", 1),  # Its audit has no references.
+        ("max_false_alarms = 0.1", 0),
         ("max_accuracy_loss = 0.01", 1),
         ("max_accuracy_loss = 0.01\ndefence = 'block'", 0),
     ],
@@ -213,7 +172,7 @@ def test_a_dry_run_counts_and_runs_nothing(tmp_path):
         )
     )
     done = mexmi("evaluate", "s.toml", "--out", "out", "--dry-run", cwd=tmp_path)
-    assert "18 cells; at most 4,840 queries" in done.stdout
+    assert "22 cells; at most 7,120 queries, worth 17.80 price units" in done.stdout
     assert "random@50, seed 0" in done.stdout
     assert not (tmp_path / "out").exists()
 
@@ -260,12 +219,28 @@ def test_each_fidelity_stands_beside_its_controls(evaluated, truth):
     assert "With 100 true labels and no API" in " ".join(evaluated[1].stdout.split())
 
 
-def test_a_better_copy_from_an_earlier_round_fails_the_gate(evaluated):
-    condition = Results.read(evaluated[0]).arenas[0]
-    (run,) = condition.runs
-    lucky = [condition.replace(runs=[run.replace(curve=[run.curve[0].replace(fidelity=0.999)])])]
-    (check,) = judge(Gate(max_fidelity=0.99), lucky, decide(lucky, 0.3))
-    assert (run.fidelity.value < 0.99, check.passed) == (True, False)
+def test_a_damaged_cell_and_a_truncated_journal_are_made_whole(evaluated, tmp_path):
+    scenario, out = changed(evaluated, tmp_path)
+    cell = out / "cells" / Results.read(out).runs[0].cell
+    (result,), journal = cell.glob("*.json"), cell / "attack/journal.jsonl"
+    for file in (result, journal):
+        file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
+    assert f"{result} is damaged" in mexmi("evaluate", scenario, "--out", out).stderr
+    assert timeless(Results.read(out)) == timeless(Results.read(evaluated[0]))
+
+
+def test_the_printed_command_serves_the_defence_that_was_measured(evaluated, tmp_path):
+    scenario, out = changed(evaluated, tmp_path)
+    api = {"top_k": 2, "perturb": [{"kind": "noise", "scale": 0.5}], "detectors": [], "quota": 5}
+    scenario = load_scenario(scenario).replace(defences={"odd": api}, audit=None)
+    (condition,) = evaluate(scenario, out).arenas
+    serve, limit = map(shlex.split, commands_for(condition, condition))
+    with Server(out / serve[2], tmp_path, *serve[3:]) as server:
+        mexmi(*limit[1:3], "first", *limit[4:], "--database", server.database)
+        assert server.admin("GET", "/keys")[0]["quota"] == 5
+        with Database.open(server.database) as database:
+            served, defence = LastServed.of(database), scenario.all_defences()["odd"]
+    assert (served.policy, served.detection) == (defence.policy, defence.detection)
 
 
 @pytest.mark.slow

@@ -19,7 +19,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from torch import nn
 
-from mexmi_lab import InputError, evaluate, import_model, init, load_scenario
+from mexmi_lab import InputError, MexmiError, evaluate, import_model, init, load_scenario
 from mexmi_lab.preparation.preflight import check_labels
 from mexmi_lab.scoring.results import Results
 from shared.learning.checkpoints import load_checkpoint
@@ -188,9 +188,16 @@ def test_an_endpoint_is_attacked_and_the_referees_queries_are_counted_apart(
                 tmp_path / "other",
             )
         assert server.used() == 340
-    assert evaluate(scenario, tmp_path / "out") == Results.read(tmp_path / "out") == results
+        assert evaluate(scenario, tmp_path / "out") == Results.read(tmp_path / "out") == results
+        assert server.used() == 340 + 32
     assert "hush" not in (tmp_path / "out/results.json").read_text()
     assert "a further 120 queries" in (tmp_path / "out/report.html").read_text()
+    with pytest.raises(MexmiError, match="No answer from"):
+        evaluate(scenario, tmp_path / "out")
+    with Server(victim.folder, tmp_path, "--label-only", port=server.client.base_url.port) as now:
+        (run,) = evaluate(scenario, tmp_path / "out").runs
+        assert now.used() == 372 + 32 + 220
+    assert run.cell != results.runs[0].cell
 
 
 def test_a_pipeline_gets_its_own_spellings_and_categories(tmp_path):

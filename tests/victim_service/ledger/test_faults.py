@@ -14,6 +14,9 @@ import onnx.parser
 import psutil
 import pytest
 
+from attacker_client.client.connection import Connection
+from attacker_client.client.dialects import dialect_for
+from shared.errors import MexmiError
 from shared.files import file_digest
 from shared.protocols import tensors
 from tests.support.processes import API_KEY, Server, is_ready, outputs_of, wait_until
@@ -134,6 +137,12 @@ def test_a_disk_that_is_full(victim, digits, tmp_path):
         assert_unavailable_then_recovers(
             server, digits, lambda: limit_files(20_000), lambda: limit_files(-1)
         )
+        limit_files(20_000)
+        with (
+            Connection(server.url, API_KEY) as line,
+            pytest.raises(MexmiError, match="disk is full"),
+        ):
+            dialect_for(line, victim.task).ask(digits[:50], "once")
 
 
 def test_a_ledger_that_hangs_gives_503_and_charges_no_waiting_request(victim, digits, tmp_path):
