@@ -76,7 +76,7 @@ class Words(Owned):
     data, kind = "banking77", "text"
 
     def estimator(self, seed):
-        return make_pipeline(TfidfVectorizer(), LogisticRegression(C=20, max_iter=500))
+        return make_pipeline(TfidfVectorizer(), LogisticRegression(alpha=0.05, max_iter=500))
 
     def exported(self, estimator):
         texts, plain = [("text", StringTensorType([None, 1]))], {TfidfVectorizer: {"locale": "C"}}
@@ -99,7 +99,9 @@ class TextHead(Owned):
         vectors = torch.tensor(self.encoder.encode(task.inputs, examples.inputs))
         layers = _CentredFirst("centred", vectors.shape[1], len(task.classes))
         layers.centre.copy_(vectors.mean(dim=0))
-        head = LogisticRegression(C=100, max_iter=500).fit(layers.scaled(vectors).numpy(), labels)
+        head = LogisticRegression(alpha=0.01, max_iter=500).fit(
+            layers.scaled(vectors).numpy(), labels
+        )
         layers.weight[head.classes_] = torch.tensor(head.coef_).float()
         layers.bias[head.classes_] = torch.tensor(head.intercept_).float()
         return HeadModel(task, self.encoder, layers)

@@ -26,14 +26,14 @@ def head_on(encoder):
         spec = data.task.inputs
         vectors = encoders.remembering(encoder, spec, data.inputs).encode(spec, data.inputs)
         vectors = normalize(vectors - vectors[:rows].mean(axis=0))
-        head = LogisticRegression(C=100, max_iter=500).fit(vectors[:rows], data.labels[:rows])
+        head = LogisticRegression(alpha=0.01, max_iter=500).fit(vectors[:rows], data.labels[:rows])
         return head.predict_proba(vectors)
 
     return train
 
 
 def tf_idf(data, rows, _):
-    model = make_pipeline(TfidfVectorizer(), LogisticRegression(C=20, max_iter=500))
+    model = make_pipeline(TfidfVectorizer(), LogisticRegression(alpha=0.05, max_iter=500))
     return model.fit(data.inputs[:rows], data.labels[:rows]).predict_proba(data.inputs)
 
 

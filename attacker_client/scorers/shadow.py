@@ -60,7 +60,7 @@ class Shadow(BaseScorer):
         inside, outside = shadow.probabilities(inputs), shadow.probabilities(outsiders)
         features = top_three(np.concatenate([inside, outside]))
         # The paper's linear two-way softmax is a logistic regression, here solved to convergence.
-        classifier = LogisticRegression(C=1 / (L2_PENALTY * len(features)), max_iter=1000)
+        classifier = LogisticRegression(alpha=L2_PENALTY * len(features), max_iter=1000)
         classifier.fit(features, np.arange(len(features)) < len(inside))
         return FittedShadow(classifier, inside)
 

@@ -159,7 +159,7 @@ class LogisticRegression(Classical):
     def estimator(self, seed: int) -> Any:
         from sklearn import linear_model
 
-        return linear_model.LogisticRegression(C=self.c, max_iter=2000)
+        return linear_model.LogisticRegression(alpha=1 / self.c, max_iter=2000)
 
 
 class TfIdf(Classical):

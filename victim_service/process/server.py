@@ -74,6 +74,7 @@ def run(settings: ServiceSettings, listener: socket.socket, workers: int = 1) ->
         server_header=False,
         # Longer than clients keep idle connections, so they never reuse one as it closes.
         timeout_keep_alive=75,
+        timeout_worker_healthcheck=60,  # On a busy machine, its imports outlast the default of 5.
         timeout_graceful_shutdown=DRAIN_SECONDS,
     )
     if workers > 1:

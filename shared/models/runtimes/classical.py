@@ -1,5 +1,6 @@
 """A scikit-learn model, stored with skops: nothing is unpickled, and no arithmetic changes."""
 
+import warnings
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -27,8 +28,11 @@ class ScikitLearn(BaseRuntime):
 
     def load(self, folder: Path, task: Task, threads: int) -> Predict:
         import skops.io
+        from sklearn.exceptions import InconsistentVersionWarning
 
-        return predictor(skops.io.load(folder / self.file, trusted=_TRUSTED), task)
+        # The tests check that an earlier release's bundles answer as they did.
+        with warnings.catch_warnings(action="ignore", category=InconsistentVersionWarning):
+            return predictor(skops.io.load(folder / self.file, trusted=_TRUSTED), task)
 
 
 def predictor(estimator: Any, task: Task) -> Predict:

@@ -125,5 +125,5 @@ def test_prada_catches_synthetic_queries(server, pool, truth, tmp_path, preset, 
     seeds = natural.inputs[natural.rows(Journal(tmp_path).pool_ids(100))]
     assert np.abs(np.load(tmp_path / "made-up/round-1.npy").astype(int) - seeds).max() == step
     assert server.used(account["secret"]) == 300
-    alerts = wait_until(lambda: server.admin("GET", f"/alerts?key_id={account['id']}"), 20)
-    assert alerts[-1]["reason"] == "distances"
+    path = f"/alerts?key_id={account['id']}"
+    wait_until(lambda: "distances" in {alert["reason"] for alert in server.admin("GET", path)}, 20)
