@@ -1,4 +1,4 @@
-"""MLServer and LitServe, each in a virtual environment of its own, on loopback only."""
+"""Other model servers, each in a virtual environment of its own, on loopback only."""
 
 import json
 import os
@@ -14,6 +14,7 @@ from tests.support.processes import free_port, wait_until
 
 PEERS = Path(__file__).with_name("peers")
 ENVIRONMENTS = Path(__file__).parents[1] / ".tools"
+MLSERVER_PYTHON = os.environ.get("MLSERVER_PYTHON", "python3.12")  # It runs on no later one.
 REQUIREMENTS = {
     "mlserver": [
         "mlserver==1.7.1",
@@ -22,6 +23,7 @@ REQUIREMENTS = {
         "httptools",
         "uvloop==0.21.0",
     ],
+    "mlflow": ["mlflow-skinny==3.19.0", "scikit-learn", "pandas", "fastapi", "uvicorn", "flask"],
     "litserve": ["litserve==0.2.19", "onnxruntime", "httptools", "uvloop"],
 }
 
@@ -31,7 +33,8 @@ def programs_of(peer):
     folder, wanted = ENVIRONMENTS / peer, REQUIREMENTS[peer]
     stamp = folder / "installed"
     if not stamp.exists() or stamp.read_text() != repr(wanted):
-        subprocess.run([sys.executable, "-m", "venv", "--upgrade-deps", folder], check=True)
+        python = MLSERVER_PYTHON if peer == "mlserver" else sys.executable
+        subprocess.run([python, "-m", "venv", "--upgrade-deps", folder], check=True)
         subprocess.run(
             [folder / "bin/pip", "install", "-q", *wanted], check=True, capture_output=True
         )
@@ -101,4 +104,14 @@ def litserve(folder, max_batch, workers, **variables):
         workers,
     ]
     with _running(command, folder, f"http://127.0.0.1:{port}/health", variables):
+        yield f"http://127.0.0.1:{port}"
+
+
+@contextmanager
+def mlflow(folder, model):
+    port, programs = free_port(), programs_of("mlflow")
+    command = [programs / "mlflow", "models", "serve", "--env-manager", "local", "-m", model]
+    command += ["--host", "127.0.0.1", "--port", port]
+    variables = {"PATH": f"{programs}:{os.environ['PATH']}", "MLFLOW_DISABLE_TELEMETRY": "true"}
+    with _running(command, folder, f"http://127.0.0.1:{port}/ping", variables):
         yield f"http://127.0.0.1:{port}"

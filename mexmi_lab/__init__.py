@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from mexmi_lab.api import attack, audit, compare, evaluate, prepare, redraw, score
     from mexmi_lab.importing import import_model
+    from mexmi_lab.importing.from_function import import_function
     from mexmi_lab.importing.starter import init
     from mexmi_lab.scenario.schema import load_scenario
     from shared.errors import InputError, MexmiError
@@ -19,6 +20,7 @@ __all__ = [
     "audit",
     "compare",
     "evaluate",
+    "import_function",
     "import_model",
     "init",
     "load_scenario",
@@ -28,6 +30,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "import_function": "mexmi_lab.importing.from_function",
     "import_model": "mexmi_lab.importing",
     "init": "mexmi_lab.importing.starter",
     "load_scenario": "mexmi_lab.scenario.schema",

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
+from attacker_client.client.connection import Auth
 from attacker_client.client.journal_record import ServiceMark
 from attacker_client.extraction import records
 from attacker_client.extraction import running as extraction
@@ -50,21 +51,32 @@ def evaluate(
     only: Sequence[str] = (),
     jobs: int | None = None,
     scheduler: str | None = None,
+    auth: Auth | None = None,
 ) -> Results | StudyResults:
-    """Write `results.json` and `report.html`. A failed gate or cell shows in `exit_code`."""
+    """Write `results.json` and `report.html`. A failed gate or cell shows in `exit_code`.
+
+    `auth` signs requests to a victim's URL. The cells then run in this process, where it lives.
+    """
+    if auth and (scheduler or (jobs or 1) > 1):
+        raise InputError("With auth, the cells run in this process: give no jobs or scheduler.")
     loaded = scenario if isinstance(scenario, Scenario) else load_scenario(scenario)
     if isinstance(loaded, Study):
         if only or scheduler:
             raise InputError("A study takes neither --only nor --scheduler.")
         write_study(found := run_study(loaded, Path(out), _path(data), CpuBudget(jobs)), Path(out))
         return found
-    return evaluation.evaluate(loaded, Path(out), _path(data), only, CpuBudget(jobs), scheduler)
+    with endpoint.signed_by(auth):
+        cpus = CpuBudget(1 if auth else jobs)
+        return evaluation.evaluate(loaded, Path(out), _path(data), only, cpus, scheduler)
 
 
-def prepare(scenario: ScenarioLike, out: Place, *, data: Place | None = None) -> TruthRecord:
+def prepare(
+    scenario: ScenarioLike, out: Place, *, data: Place | None = None, auth: Auth | None = None
+) -> TruthRecord:
     """Write the `victim`, `pool` and `truth` folders of the scenario's first victim."""
     setup, *_ = with_victims(scenario).setups().values()
-    return preparation.prepare(setup, Path(out), _path(data))
+    with endpoint.signed_by(auth):
+        return preparation.prepare(setup, Path(out), _path(data))
 
 
 def attack(
@@ -75,6 +87,7 @@ def attack(
     preset: str = "mexmi",
     api_key: str | None = None,
     donor: Place | None = None,
+    auth: Auth | None = None,
     **settings: object,
 ) -> records.AttackOutcome:
     """Copy a served model. The key defaults to MEXMI_API_KEY.
@@ -82,7 +95,7 @@ def attack(
     `settings` are fields of `AttackSettings`, laid over the preset, and must include `budget`.
     """
     api_key = api_key or endpoint.api_key()
-    with endpoint.connect(url, api_key) as connection:
+    with endpoint.signed_by(auth), endpoint.connect(url, api_key) as connection:
         chosen = AttackSettings.of(preset, {}, **settings)
         privileged = PrivilegedInputs(donor=Path(donor, WEIGHTS_FILE) if donor else None)
         service = ServiceMark.of(url, api_key)
@@ -102,6 +115,7 @@ def audit(
     copy: Place | None = None,
     scores: Place | None = None,
     jobs: int | None = None,
+    auth: Auth | None = None,
     **settings: object,
 ) -> Audit:
     """Write `audit.json` and `audit.html`.
@@ -116,14 +130,12 @@ def audit(
         (setup, *_), (api, *_) = scenario.setups().values(), scenario.all_defences().values()
         if chosen.encoders is None:
             chosen = chosen.replace(encoders=scenario.attack.get("encoders"))
-        prepared = preparation.prepare_cached(setup, Path(out), _path(data))
+        with endpoint.signed_by(auth):
+            prepared = preparation.prepare_cached(setup, Path(out), _path(data))
     sources = running.Sources(url, api_key or endpoint.api_key(), _path(answers), _path(copy), api)
-    write_audit(
-        found := running.audit(
-            prepared, Path(out), chosen, sources, CpuBudget(jobs), _path(scores)
-        ),
-        Path(out),
-    )
+    with endpoint.signed_by(auth):
+        found = running.audit(prepared, Path(out), chosen, sources, CpuBudget(jobs), _path(scores))
+    write_audit(found, Path(out))
     return found
 
 

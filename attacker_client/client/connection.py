@@ -3,7 +3,7 @@
 import re
 import ssl
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from email.utils import parsedate_to_datetime
 from typing import Any, Self
 
@@ -11,12 +11,18 @@ import httpx
 import tenacity
 
 from shared.errors import InputError, IoSpecError, MexmiError
+from shared.protocols.io_spec import ProtocolName, Wire
 
 PATIENCE_SECONDS = 300
 """How long a service that has answered before may keep failing."""
 FIRST_CONTACT_TRIES = 4
 """A service that has never answered is more likely mistyped than down."""
 MAX_WAIT_SECONDS = 3600
+_ERROR_FIELDS = ("error", "error_msg", "msg", "message", "detail")
+
+
+Auth = httpx.Auth | Callable[[httpx.Request], httpx.Request]
+"""Signs a request, or renews a token."""
 
 
 class Stopped(Exception):
@@ -31,7 +37,11 @@ class TooLarge(InputError):
     pass
 
 
-class NotFound(InputError):
+class Refused(InputError):
+    """The service did not understand the request."""
+
+
+class NotFound(Refused):
     pass
 
 
@@ -43,19 +53,27 @@ class Connection:
     """`timeout` bounds each silence of the service, as httpx's do, and not a whole reply."""
 
     def __init__(
-        self, url: str, api_key: str | None, timeout: float = 60, key_header: str | None = None
+        self,
+        url: str,
+        api_key: str | None,
+        timeout: float = 60,
+        key_header: str | None = None,
+        auth: Auth | None = None,
     ) -> None:
         self.url = _parse_url(url)
         self.origin = str(self.url.copy_with(raw_path=b"", fragment=None)).rstrip("/")
         # httpx would refuse a stray space with a message that quotes the key.
         self._api_key = api_key = api_key and api_key.strip()
         self._has_answered = False
+        self.is_trying_out = False
+        """Makes every request a trial."""
         self._client = httpx.Client(
             headers=_credentials(api_key, key_header, self.url) if api_key else {},
             timeout=httpx.Timeout(timeout, connect=5),
             # A transport of our own ignores proxy variables but still honours SSL_CERT_FILE.
             transport=httpx.HTTPTransport(verify=self.url.scheme == "https" or _no_authorities()),
             follow_redirects=False,
+            auth=auth,
         )
 
     def __enter__(self) -> Self:
@@ -65,13 +83,21 @@ class Connection:
         self._client.close()
 
     def request(
-        self, method: str, path: str, headers: Mapping[str, str] | None = None, **body: Any
+        self,
+        method: str,
+        path: str,
+        headers: Mapping[str, str] | None = None,
+        is_trial: bool = False,
+        **body: Any,
     ) -> httpx.Response:
-        """Return a successful response, or raise what the failure means."""
+        """Return a successful response, or raise what the failure means.
+
+        A trial may well be misunderstood, so for one a 500 is a refusal and is not retried.
+        """
         url = self.url.copy_with(path=path)
         give_up_at = time.monotonic() + MAX_WAIT_SECONDS
         while True:
-            response = self._send_with_retries(method, url, headers, body)
+            response = self._send_with_retries(method, url, headers, body, is_trial)
             if response.status_code != 429:
                 break
             if time.monotonic() + (wait := _retry_after(response) or 1) > give_up_at:
@@ -84,7 +110,12 @@ class Connection:
         raise self._meaning_of(response, path)
 
     def _send_with_retries(
-        self, method: str, url: httpx.URL, headers: Mapping[str, str] | None, body: dict[str, Any]
+        self,
+        method: str,
+        url: httpx.URL,
+        headers: Mapping[str, str] | None,
+        body: dict[str, Any],
+        is_trial: bool,
     ) -> httpx.Response:
         def send() -> httpx.Response:
             try:
@@ -94,6 +125,8 @@ class Connection:
             self._has_answered = True
             if response.headers.get("mexmi-cause") == "disk-full":
                 raise MexmiError(f"{self.origin} answered 503: {self.words_of(response)}.")
+            if response.status_code == 500 and (is_trial or self.is_trying_out):
+                return response
             if response.is_server_error or response.status_code == 408:
                 time.sleep(min(_retry_after(response), PATIENCE_SECONDS))
                 raise _Transient(f"it answered {response.status_code}, {self.words_of(response)}")
@@ -124,7 +157,7 @@ class Connection:
             return Stopped(f"{words}.", "quota" in words.lower())
         if response.is_redirect:
             return InputError(f"{self.origin}{path} redirects; give the final address as --url.")
-        kind = {404: NotFound, 413: TooLarge}.get(status, InputError)
+        kind: type[InputError] = {404: NotFound, 413: TooLarge}.get(status, Refused)
         if status == 400 and "batch-size must be" in words:  # Triton's max_batch_size.
             kind = TooLarge
         return kind(f"{self.origin}{path} answered {status}: {words}.")
@@ -136,8 +169,8 @@ class Connection:
     def words_of(self, response: httpx.Response) -> str:
         try:
             content = response.json()
-            words = str(content.get("error") or content.get("error_msg") or content["msg"])
-        except (ValueError, AttributeError, KeyError):
+            words = str(next(content[field] for field in _ERROR_FIELDS if content.get(field)))
+        except (ValueError, AttributeError, StopIteration):
             words = response.reason_phrase
         # The text is a stranger's, and may echo the key or hold terminal control codes.
         words = words.replace(self._api_key, "[key]") if self._api_key else words
@@ -162,6 +195,12 @@ def _credentials(api_key: str, header: str | None, url: httpx.URL) -> dict[str, 
 
 def is_modelarts(url: httpx.URL) -> bool:
     return "/v1/infers/" in url.path
+
+
+def protocol_of(url: httpx.URL, wire: Wire | None) -> ProtocolName:
+    if wire and wire.protocol:
+        return wire.protocol
+    return "modelarts" if is_modelarts(url) else "v2"
 
 
 def without_query(url: str) -> str:

@@ -1,27 +1,30 @@
-"""How to word a query and read its answer, in V2 and in ModelArts."""
+"""Asking a service about inputs, in whichever protocol it speaks."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any, Protocol
 
+import httpx
 import numpy as np
 
-from attacker_client.client.connection import Connection
+from attacker_client.client.connection import Connection, Refused, protocol_of
 from attacker_client.client.v2_metadata import ModelCard, takes_binary, v2_model_path
 from shared.errors import InputError, IoSpecError
 from shared.modalities import Inputs
 from shared.modalities.task import Task
 from shared.protocols import tensors
-from shared.protocols.answers import Answers, Floats
-from shared.protocols.io_spec import IoSpec
-from shared.protocols.scores import as_probabilities
+from shared.protocols.answers import Answers
+from shared.protocols.io_spec import ProtocolName, Wire
+from shared.protocols.json_protocol import JsonProtocol
+from shared.protocols.v2_replies import TensorReader
 
 BATCH_ROWS = 256
 BATCH_BYTES = 2 << 20
 """Of raw inputs, which JSON makes about four times as large."""
+CONCURRENCY = 4
 _LARGEST = 16
-_LABEL_FIELDS = ("predicted_label", "predict_label", "predict_result", "predictioncol")
-"""ModelArts' manual uses all of these."""
 
 
 class Dialect(Protocol):
@@ -32,42 +35,86 @@ class Dialect(Protocol):
 
 def dialect_for(connection: Connection, task: Task, largest_batches: bool = False) -> Dialect:
     """Where a batch is too large for the service, the oracle halves it."""
-    path, scale = v2_model_path(connection), _LARGEST if largest_batches else 1
-    return V2(connection, task, path, scale) if path else ModelArts(connection, task, scale)
+    protocol, scale = protocol_of(connection.url, task.wire), _LARGEST if largest_batches else 1
+    return (
+        V2(connection, task, scale) if protocol == "v2" else Json(connection, task, protocol, scale)
+    )
 
 
-class V2:
-    def __init__(
-        self, connection: Connection, task: Task, model_path: str, batch_scale: int
-    ) -> None:
-        self._batch_scale = batch_scale
-        self._connection = connection
-        self._task = task
-        self._io_spec = task.wire or IoSpec()
-        self._model_path = model_path
+class _HttpDialect:
+    def __init__(self, connection: Connection, task: Task, batch_scale: int) -> None:
+        self._connection, self._task, self._batch_scale = connection, task, batch_scale
+        self._wire = task.wire or Wire()
+        self._concurrency = self._wire.concurrency or CONCURRENCY
+        self._gives_scores: bool | None = None
+        self._unclaimed: dict[int, Answers] = {}
 
-    def batch_rows(self, inputs: Inputs) -> int:
-        widening = 4 if self._io_spec.scale else 1
+    def _batch_of(self, inputs: Inputs) -> int:
+        widening = 4 if self._wire.scale else 1
         rows = np.clip(BATCH_BYTES // (widening * inputs[:1].nbytes), 1, BATCH_ROWS)
         return self._batch_scale * int(rows)
 
-    def ask(self, inputs: Inputs, idempotency_key: str) -> Answers:
-        given = self._tensors(inputs)
-        body, length = tensors.encode(
-            self._card.request(self._io_spec), "inputs", given, given if self._takes_binary else ()
-        )
-        headers = {"idempotency-key": idempotency_key, "content-type": "application/json"}
-        if length is not None:
-            headers |= {
-                "content-type": "application/octet-stream",
-                tensors.LENGTH_HEADER: str(length),
-            }
-        reply = self._connection.request("POST", f"{self._model_path}/infer", headers, content=body)
+    def _asking_for_scores(self, send: Callable[[bool], httpx.Response]) -> httpx.Response:
+        """Some servers give probabilities only on request, and others refuse that request."""
+        if self._gives_scores is not None:
+            return send(self._gives_scores)
         try:
-            _, outputs = tensors.decode(
-                reply.content, reply.headers.get(tensors.LENGTH_HEADER), "outputs"
-            )
-            return _checked(self._read(outputs, len(inputs)), len(inputs), self._task)
+            reply, self._gives_scores = send(True), True
+        except Refused:
+            reply, self._gives_scores = send(False), False
+        return reply
+
+    def _one_by_one(
+        self, ask: Callable[[Inputs, str], Answers], inputs: Inputs, idempotency_key: str
+    ) -> Answers:
+        """If some of them fail, the others' answers are kept for the next attempt."""
+        if len(inputs) == 1 and not self._unclaimed:
+            return ask(inputs, idempotency_key)
+        names = self._task.inputs.fingerprints(inputs).tolist()
+
+        def answer(row: int) -> Answers:
+            if names[row] not in self._unclaimed:
+                self._unclaimed[names[row]] = ask(inputs[row : row + 1], f"{idempotency_key}/{row}")
+            return self._unclaimed[names[row]]
+
+        with ThreadPoolExecutor(self._concurrency) as threads:
+            answers = Answers.join(list(threads.map(answer, range(len(inputs)))))
+        for name in names:
+            self._unclaimed.pop(name, None)
+        return answers
+
+
+class V2(_HttpDialect):
+    def batch_rows(self, inputs: Inputs) -> int:
+        return 4 * self._concurrency if self._card.takes_one_row else self._batch_of(inputs)
+
+    def ask(self, inputs: Inputs, idempotency_key: str) -> Answers:
+        if self._card.takes_one_row:
+            return self._one_by_one(self._ask, inputs, idempotency_key)
+        return self._ask(inputs, idempotency_key)
+
+    def _ask(self, inputs: Inputs, idempotency_key: str) -> Answers:
+        given, card = self._tensors(inputs), self._card
+        is_unlisted = not (card.outputs or self._wire.output_name)
+
+        def send(ask_for_scores: bool) -> httpx.Response:
+            message = card.request(self._wire, ask_for_scores, len(given) > 1)
+            binary = given if self._takes_binary else ()
+            body, length = tensors.encode(message, "inputs", given, binary, not card.inputs)
+            headers = {"idempotency-key": idempotency_key, "content-type": "application/json"}
+            if length is not None:
+                headers["content-type"] = "application/octet-stream"
+                headers[tensors.LENGTH_HEADER] = str(length)
+            is_trial = ask_for_scores and self._gives_scores is None
+            path = f"{v2_model_path(self._connection)}/infer"
+            return self._connection.request("POST", path, headers, is_trial, content=body)
+
+        reply = self._asking_for_scores(send) if is_unlisted else send(False)
+        try:
+            length = reply.headers.get(tensors.LENGTH_HEADER)
+            _, outputs = tensors.decode(reply.content, length, "outputs")
+            answers = TensorReader(self._task, self._wire).read(outputs, len(inputs))
+            return _checked(answers, len(inputs), self._task)
         except (InputError, ValueError) as error:
             raise self._connection.unreadable(error) from None
 
@@ -76,114 +123,61 @@ class V2:
         if card.classes not in (None, self._task.classes):
             raise InputError("The service's classes are not those of the pool.")
         if card.columns:
-            return self._task.inputs.to_tensors(inputs, card.column_tensors, self._io_spec)
+            return self._task.inputs.to_tensors(inputs, card.column_tensors, self._wire)
         if card.task:
             return {card.inputs[0].name: inputs}
-        card.check_batch(len(inputs))
-        return self._task.inputs.to_tensors(inputs, card.inputs, self._io_spec)
+        card.check_batch()
+        return self._task.inputs.to_tensors(inputs, card.inputs, self._wire)
 
     @cached_property
     def _card(self) -> ModelCard:
-        return ModelCard.fetch(self._connection, self._model_path)
+        return ModelCard.fetch(self._connection, v2_model_path(self._connection))
 
     @cached_property
     def _takes_binary(self) -> bool:
-        return takes_binary(self._connection, self._model_path)
-
-    def _read(self, outputs: tensors.Tensors, rows: int) -> Answers:
-        """Top-k answers have labels and scores, dense ones scores, and label-only ones labels."""
-        columns = {name: values.reshape(rows, -1) for name, values in outputs.items()}
-        if (named := columns.pop(self._io_spec.output_name or "", None)) is not None:
-            fitting = [c for c in columns.values() if c.shape == named.shape]
-            kept = [named, *(c for c in fitting if named.dtype.kind == "f" != c.dtype.kind)]
-        else:
-            kept = list(columns.values())
-        scores = [self._probabilities(c.astype(np.float32)) for c in kept if c.dtype.kind == "f"]
-        labels = [c for c in kept if c.dtype.kind != "f"]
-        if len(scores) > 1 or len(labels) > 1:
-            raise IoSpecError(
-                f"it is unclear which of {', '.join(outputs)} holds the answer; pass --output-name"
-            )
-        classes = self._task.classes
-        if labels and labels[0].dtype == object:
-            labels = [np.array([[_index(name, classes) for name in row] for row in labels[0]])]
-        if not scores:
-            return Answers(
-                labels[0].astype(np.int32), np.ones(labels[0].shape, np.float32)
-            ).label_only()
-        (found,) = scores
-        if labels and labels[0].shape == found.shape:
-            if found.shape[1] == 1 and len(classes) == 2:
-                # It may be the label's score or the second class's, and this is right for both.
-                found = np.maximum(found, 1 - found)
-            return Answers(labels[0].astype(np.int32), found).best_first()
-        if max(found.shape[1], 2) != len(classes):
-            raise ValueError(f"it has {found.shape[1]} scores for {len(classes)} classes")
-        return Answers.best_of(as_probabilities(found, "probabilities"), len(classes))
-
-    def _probabilities(self, scores: Floats) -> Floats:
-        if self._io_spec.outputs != "logits":
-            return scores
-        rows, width = scores.shape
-        if width != len(self._task.classes) and (width, len(self._task.classes)) != (1, 2):
-            raise ValueError("logits for only some of the classes do not give probabilities")
-        in_range = scores.min() >= 0 and scores.max() <= 1
-        if in_range and (np.allclose(scores.sum(axis=1), 1, 0, 1e-5) if width > 1 else rows >= 20):
-            raise ValueError("its scores are probabilities, not the logits that were stated")
-        return as_probabilities(scores, "logits")[:, -width:]
+        return takes_binary(self._connection, v2_model_path(self._connection))
 
 
-class ModelArts:
-    def __init__(self, connection: Connection, task: Task, batch_scale: int) -> None:
-        self._batch_scale = batch_scale
-        self._connection = connection
-        self._task = task
-        self._io_spec = task.wire or IoSpec()
+class Json(_HttpDialect):
+    def __init__(
+        self, connection: Connection, task: Task, protocol: ProtocolName, batch_scale: int
+    ) -> None:
+        super().__init__(connection, task, batch_scale)
+        self._protocol = JsonProtocol(protocol, task)
+        if protocol != "mlflow" or self._wire.request:
+            self._gives_scores = False
+        # Detectors read a key's queries in order, so an evaluation's uploads keep theirs.
+        if protocol == "modelarts":
+            self._concurrency = self._wire.concurrency or 1
 
     def batch_rows(self, inputs: Inputs) -> int:
-        return 1 if self._task.inputs.travels_as_file else self._batch_scale * BATCH_ROWS
+        if self._protocol.takes_batches:
+            return self._batch_of(inputs)
+        return 4 * self._concurrency if self._concurrency > 1 else 1
 
     def ask(self, inputs: Inputs, idempotency_key: str) -> Answers:
-        spec, headers = self._task.inputs, {"idempotency-key": idempotency_key}
-        body: dict[str, Any]
-        if spec.travels_as_file:
-            upload = spec.to_upload(inputs[0])
-            body = {"files": {self._io_spec.file_part: (f"input{upload.suffix}", upload.content)}}
-        else:
-            body = {"json": {"data": {"req_data": [spec.to_record(row) for row in inputs]}}}
-        reply = self._connection.request("POST", self._connection.url.path, headers, **body)
+        if self._protocol.takes_batches:
+            return self._ask(inputs, idempotency_key)
+        return self._one_by_one(self._ask, inputs, idempotency_key)
+
+    def _ask(self, inputs: Inputs, idempotency_key: str) -> Answers:
+        def send(ask_for_scores: bool) -> httpx.Response:
+            body, headers = (
+                self._protocol.write(inputs, ask_for_scores),
+                {"idempotency-key": idempotency_key},
+            )
+            is_trial = ask_for_scores and self._gives_scores is None
+            path = self._connection.url.path
+            return self._connection.request("POST", path, headers, is_trial, **body)
+
+        reply = self._asking_for_scores(send)
         try:
-            content = reply.json()
-            if "erno" in content:  # How ModelArts reports a failure in the model's own code.
+            content: Any = json.loads(reply.content)  # TF Serving can write a bare NaN.
+            if isinstance(content, dict) and "erno" in content:  # ModelArts' failure in a model.
                 raise ValueError(f"the model failed: {self._connection.words_of(reply)}")
-            predictions = [content] if spec.travels_as_file else content["data"]["resp_data"]
-            answers = Answers.join([self._read(prediction) for prediction in predictions])
-            return _checked(answers, len(inputs), self._task)
+            return _checked(self._protocol.read(content, len(inputs)), len(inputs), self._task)
         except (AttributeError, IoSpecError, LookupError, TypeError, ValueError) as error:
             raise self._connection.unreadable(error) from None
-
-    def _read(self, prediction: Mapping[str, Any]) -> Answers:
-        fields = [self._io_spec.output_name] if self._io_spec.output_name else _LABEL_FIELDS
-        label = next((prediction[field] for field in fields if field in prediction), None)
-        if label is None and "scores" not in prediction:
-            known = ", ".join(f"{name!r:.40}" for name in list(prediction)[:10])
-            raise IoSpecError(f"name the label's field among {known} with --output-name")
-        # Some services send scores as strings.
-        scores = {str(name): float(score) for name, score in prediction.get("scores") or ()}
-        ranked = sorted(scores, key=lambda name: -scores[name])
-        if label is not None:
-            ranked = [str(label), *(name for name in ranked if name != str(label))]
-        unlisted = max(scores.values(), default=1.0)
-        return Answers(
-            np.array([[_index(name, self._task.classes) for name in ranked]], np.int32),
-            np.array([[scores.get(name, unlisted) for name in ranked]], np.float32),
-        )
-
-
-def _index(name: str, classes: tuple[str, ...]) -> int:
-    if name not in classes:
-        raise ValueError(f"{name!r:.60} is not one of the pool's classes")
-    return classes.index(name)
 
 
 def _checked(answers: Answers, rows: int, task: Task) -> Answers:

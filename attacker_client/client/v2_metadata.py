@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from attacker_client.client.connection import Connection, NotFound, TooLarge, is_modelarts
+from attacker_client.client.connection import Connection, NotFound
 from shared.errors import InputError
 from shared.modalities.task import MODEL_NAME, Task
 from shared.protocols import tensors
@@ -12,10 +12,8 @@ from shared.protocols.io_spec import IoSpec
 from shared.protocols.tensor_spec import TensorSpec
 
 
-def v2_model_path(connection: Connection) -> str | None:
-    """None for a ModelArts URL. A bare address means the model `victim`."""
-    if is_modelarts(connection.url):
-        return None
+def v2_model_path(connection: Connection) -> str:
+    """A bare address means the model `victim`."""
     path = connection.url.path.rstrip("/")
     if "/v2/models/" not in path:
         path = f"{path.removesuffix('/v2')}/v2/models/{MODEL_NAME}"
@@ -53,21 +51,26 @@ class ModelCard:
         dtypes = {"number": "float32", "category": "object"}
         return [TensorSpec(name, dtypes[kind], [None]) for name, kind in self.columns.items()]
 
-    def request(self, wire: IoSpec) -> dict[str, Any]:
+    @property
+    def takes_one_row(self) -> bool:
+        return bool(self.inputs) and self.inputs[0].shape[0] == 1
+
+    def request(self, wire: IoSpec, ask_for_scores: bool, is_by_column: bool) -> dict[str, Any]:
         """All of a request but its inputs."""
         wanted = []
         if wire.output_name:
             # Top-k scores mean nothing without their labels.
             labels = [each.name for each in self.outputs if "float" not in each.dtype]
             wanted = list(dict.fromkeys([wire.output_name, *labels]))
-        elif any(each.name == "predict_proba" for each in self.outputs):
+        elif ask_for_scores or any(each.name == "predict_proba" for each in self.outputs):
             wanted = ["predict_proba"]  # MLServer's scikit-learn runtime would give only labels.
-        return {"outputs": [{"name": name} for name in wanted]} if wanted else {}
+        message: dict[str, Any] = {"outputs": [{"name": n} for n in wanted]} if wanted else {}
+        if is_by_column and not self.inputs:
+            message["parameters"] = {"content_type": "pd"}  # For MLServer, as a data frame.
+        return message
 
-    def check_batch(self, rows: int) -> None:
+    def check_batch(self) -> None:
         first, *others = self.inputs[0].shape if self.inputs else [None]
-        if first == 1 and rows > 1:
-            raise TooLarge("The service takes one input at a time.")
         if first and first > 1 and others:
             raise InputError(
                 f"The service's input has the fixed shape {self.inputs[0].shape}; "

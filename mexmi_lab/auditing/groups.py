@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from mexmi_lab.preparation.records import FILE, ROW
-from shared.datasets import Rows, cells
+from shared.datasets import ReadOptions, Rows, cells, tables
 from shared.errors import InputError
 
 Groups = NDArray[np.str_]
@@ -23,17 +23,15 @@ def by_column(records: pa.Table | None, names: Sequence[str]) -> dict[str, Group
     if records is None:
         raise InputError("This truth folder keeps no columns; prepare it again in another --out.")
     rows = Rows("The data", records.drop_columns([FILE, ROW]))
-    return {
-        name: _groups(cells.cleaned(rows.column(name, "correct `by`.").to_pylist()), name)
-        for name in names
-    }
+    return {name: _groups(rows, name) for name in names}
 
 
-def _groups(values: list[str | None], name: str) -> Groups:
-    if len(set(values)) <= MOST_NUMBERS or not cells.holds_numbers(values):
-        return np.array([value or MISSING for value in values])
-    mark = cells.decimal_mark([values], "the data")
-    numbers = np.array(cells.numbers(values, mark, name, "the data"), float)
+def _groups(rows: Rows, name: str) -> Groups:
+    column = rows.column(name, "correct `by`.")
+    found = tables.distinct(rows, name)
+    if len(found.cells) <= MOST_NUMBERS or cells.kind_of(column) != "number":
+        return np.array([cells.cleaned(cell) or MISSING for cell in found.cells])[found.codes]
+    numbers = tables.numbers(rows, [name], ReadOptions())[name]
     edges = np.unique(np.nanquantile(numbers, [0.25, 0.5, 0.75], method="lower"))
     names = [f"up to {edges[0]:g}", *(f"over {a:g}, up to {b:g}" for a, b in pairwise(edges))]
     names.append(f"over {edges[-1]:g}")

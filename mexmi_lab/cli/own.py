@@ -11,6 +11,14 @@ Text = Annotated[str | None, typer.Option(help="The text's column. Default: text
 Columns = Annotated[str | None, typer.Option(help="Names, if the data has no header: a,b,c.")]
 Ignore = Annotated[str | None, typer.Option(help="Columns to leave out: a,b,c.")]
 Decimal = Annotated[Literal[".", ","] | None, typer.Option(help="The data's decimal mark.")]
+Categories = Annotated[str | None, typer.Option(help="Columns of codes: a,b,c.")]
+Encoding = Annotated[str | None, typer.Option(help="Of text files. Default: UTF-8.")]
+Classes = Annotated[
+    str | None, typer.Option(help="In the model's order: a,b,c, or a file with one a line.")
+]
+Size = Annotated[tuple[int, int] | None, typer.Option(help="Images' height and width, if free.")]
+Mirror = Annotated[bool, typer.Option("--mirror", help="A mirrored image keeps its class.")]
+Protocol = Literal["v2", "modelarts", "instances", "mlflow", "huggingface", "custom"]
 Outputs = Annotated[
     Literal["logits", "probabilities"] | None, typer.Option(help="What the model's scores are.")
 ]
@@ -25,12 +33,20 @@ Layout = Annotated[
 
 
 def import_model(
-    model: Annotated[str, typer.Argument(help="An ONNX file, or a timm or Hugging Face model.")],
+    model: Annotated[str, typer.Argument(help="A model's file, or a timm or Hugging Face model.")],
     out: Annotated[Path, typer.Option(help="Folder for the bundle.")],
-    data: Annotated[Path | None, typer.Option(help="Labelled rows, for the preflight.")] = None,
-    classes: Annotated[
-        str | None, typer.Option(help="In the model's order: a,b,c, or a file with one a line.")
-    ] = None,
+    data: Annotated[Path | None, typer.Option(help="Labelled rows, to check the import.")] = None,
+    preflight: Annotated[bool, typer.Option(help="Refuse a model that seems misread.")] = True,
+    label: Label = None,
+    text: Text = None,
+    columns: Columns = None,
+    ignore: Ignore = None,
+    categories: Categories = None,
+    decimal: Decimal = None,
+    encoding: Encoding = None,
+    classes: Classes = None,
+    size: Size = None,
+    mirror: Mirror = False,
     outputs: Outputs = None,
     output_name: OutputName = None,
     scale: Scale = None,
@@ -38,33 +54,18 @@ def import_model(
     std: Std = None,
     bgr: Bgr = False,
     layout: Layout = None,
-    size: Annotated[tuple[int, int] | None, typer.Option(help="Height and width, if free.")] = None,
-    mirror: Annotated[
-        bool, typer.Option("--mirror", help="A mirrored image keeps its class.")
-    ] = False,
-    preflight: Annotated[bool, typer.Option(help="Refuse a model that seems misread.")] = True,
-    label: Label = None,
-    text: Text = None,
-    columns: Columns = None,
-    ignore: Ignore = None,
-    decimal: Decimal = None,
 ) -> None:
     """Make a bundle of your own model, to serve or to name in a scenario."""
     from mexmi_lab import importing
-    from shared.files import read_text
 
-    names = _listed(classes)
-    if classes and "," not in classes:
-        names = [line.strip() for line in read_text(Path(classes)).splitlines() if line.strip()]
-    stated = _io_spec(outputs, output_name, scale, mean, std, bgr, layout) | _given(
-        classes=names, size=size, mirror=mirror, preflight=preflight
-    )
-    reading = _given(
-        label=label, text=text, columns=_listed(columns), ignore=_listed(ignore), decimal=decimal
-    )
-    found = importing.import_model(model, out, data=data, reading=reading, **stated)
+    stated = _io_spec(outputs, output_name, scale, mean, std, bgr, layout)
+    stated |= _reading(label, text, columns, ignore, categories, decimal, encoding, classes)
+    stated |= _given(size=size, mirror=mirror, preflight=preflight)
+    found = importing.import_model(model, out, data=data, **stated)
     task = found.record.task
     print(f"Wrote {out}: {task.inputs.kind} inputs, {len(task.classes):,} classes.")
+    if task.inputs.kind == "table":
+        print("On the rows tried, it answers as your file does on their raw cells.")
     if found.rows_run_alone:
         print("A row's scores may depend on the rest of its batch, so each row will run alone.")
     if found.accuracy is None:
@@ -85,10 +86,24 @@ def init(
     text: Text = None,
     columns: Columns = None,
     ignore: Ignore = None,
-    categories: Annotated[str | None, typer.Option(help="Columns of codes: a,b,c.")] = None,
+    categories: Categories = None,
     decimal: Decimal = None,
-    classes: Annotated[str | None, typer.Option(help="In your service's order: a,b,c.")] = None,
-    size: Annotated[tuple[int, int] | None, typer.Option(help="Images' height and width.")] = None,
+    encoding: Encoding = None,
+    classes: Classes = None,
+    size: Size = None,
+    mirror: Mirror = False,
+    protocol: Annotated[Protocol | None, typer.Option(help="Default: as the URL shows.")] = None,
+    request: Annotated[
+        str | None, typer.Option(help='Its JSON, with "$rows" for a batch or "$row" for one.')
+    ] = None,
+    row: Annotated[
+        Literal["record", "list", "base64"] | None, typer.Option(help="How a row is written.")
+    ] = None,
+    answers: Annotated[str | None, typer.Option(help="Where they lie in a reply: a.b.0.")] = None,
+    score_name: Annotated[str | None, typer.Option(help="An answer's field of scores.")] = None,
+    concurrency: Annotated[
+        int | None, typer.Option(help="Requests at once, if each holds one row. Default: 4.")
+    ] = None,
     outputs: Outputs = None,
     output_name: OutputName = None,
     scale: Scale = None,
@@ -99,36 +114,38 @@ def init(
 ) -> None:
     """Write a commented scenario for your data and, if you give one, your model.
 
-    The options from --outputs on describe the service at --url.
+    The options from --protocol on describe the service at --url, which is sent three rows.
     """
     from mexmi_lab.importing import starter
 
-    lists = {
-        "columns": _listed(columns),
-        "ignore": _listed(ignore),
-        "categories": _listed(categories),
-    }
-    reading = _given(
-        kind=kind,
-        classes=_listed(classes),
-        size=size,
-        label=label,
-        text=text,
-        decimal=decimal,
-        **lists,
+    stated = _io_spec(outputs, output_name, scale, mean, std, bgr, layout)
+    stated |= _reading(label, text, columns, ignore, categories, decimal, encoding, classes)
+    stated |= _given(
+        kind=kind, size=size, mirror=mirror or None, protocol=protocol, request=request
     )
-    wire = _io_spec(outputs, output_name, scale, mean, std, bgr, layout)
-    starter.init(
-        data,
-        out,
-        model=model,
-        url=url,
-        trained_on=trained_on,
-        foreign=foreign,
-        wire=wire,
-        **reading,
-    )
+    stated |= _given(row=row, answers=answers, score_name=score_name, concurrency=concurrency)
+    places = _given(model=model, url=url, trained_on=trained_on, foreign=foreign)
+    starter.init(data, out, tell=print, **places, **stated)
     print(f"Wrote {out}. Read it, then run: mexmi evaluate {shlex.quote(str(out))} --out results")
+
+
+def _reading(
+    label: Label,
+    text: Text,
+    columns: Columns,
+    ignore: Ignore,
+    categories: Categories,
+    decimal: Decimal,
+    encoding: Encoding,
+    classes: Classes,
+) -> dict[str, Any]:
+    from shared.files import read_text
+
+    names = _listed(classes)
+    if classes and "," not in classes:
+        names = [line.strip() for line in read_text(Path(classes)).splitlines() if line.strip()]
+    lists = _given(columns=_listed(columns), ignore=_listed(ignore), categories=_listed(categories))
+    return lists | _given(label=label, text=text, decimal=decimal, encoding=encoding, classes=names)
 
 
 def _io_spec(

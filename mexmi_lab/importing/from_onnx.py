@@ -1,5 +1,7 @@
 """Reads from an ONNX file what it says of itself, and asks for the rest."""
 
+import math
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -7,11 +9,13 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from mexmi_lab.importing.onnx_tables import match_table
+from mexmi_lab.importing.onnx_tokens import config_beside, token_feed
 from mexmi_lab.importing.options import ImportOptions
 from shared.config import parse
 from shared.datasets import Rows
 from shared.errors import InputError
 from shared.files import write_bytes
+from shared.learning.pretrained import names_in
 from shared.modalities import ImageSpec, InputSpec, TextSpec
 from shared.modalities.task import Task
 from shared.models.bundle import BundleRecord
@@ -24,9 +28,14 @@ _GIVING_PROBABILITIES = {"Softmax", "Sigmoid", "ZipMap", "Normalizer", "TreeEnse
 _CLASS_LISTS = ("classlabels_strings", "classlabels_int64s", "classlabels_ints")
 
 
+def onnx_file_in(folder: Path) -> Path | None:
+    return next(filter(Path.is_file, (folder / "model.onnx", folder / "onnx/model.onnx")), None)
+
+
 def from_onnx(path: Path, folder: Path, stated: ImportOptions, rows: Rows | None) -> BundleRecord:
     try:
         model = onnx.load(path)  # This also takes in weights that lie beside the file.
+        _use_a_locale_that_exists(model)
         content = model.SerializeToString()
         session = open_session(content)
     except DecodeError:
@@ -35,23 +44,39 @@ def from_onnx(path: Path, folder: Path, stated: ImportOptions, rows: Rows | None
         raise
     except Exception as error:  # ONNX Runtime's errors share no narrower base.
         raise InputError(f"{path} is not a usable ONNX model: {error}") from None
-    inputs = [_describe(each) for each in session.get_inputs()]
-    spec, feed = _inputs(model.graph, inputs, stated, rows)
-    output = _output(session.get_outputs(), stated)
-    task = Task(classes=stated.classes_or(_own_classes(model)), inputs=spec)
-    width = output.shape[-1] if len(output.shape) > 1 else None
-    if isinstance(width, int) and max(width, 2) != len(task.classes):
+    inputs, own = [_describe(each) for each in session.get_inputs()], _own_classes(model)
+    output, batch = _output(session.get_outputs(), stated), inputs[0].shape[0]
+    spec: InputSpec
+    if any(each.name == "input_ids" for each in inputs):
+        spec, feed, batch = TextSpec(), token_feed(path, inputs, folder), 1
+        own = own or names_in(config_beside(path))
+        if output.name == "logits" and not stated.outputs:
+            stated = stated.replace(outputs="logits")
+    else:
+        spec, feed = _inputs(model, inputs, stated, rows)
+    task = Task(classes=stated.classes_or(own), inputs=spec)
+    sizes = output.shape[1:]
+    width = math.prod(sizes) if sizes and all(isinstance(size, int) for size in sizes) else None
+    if width and max(width, 2) != len(task.classes):
         raise InputError(
             f"The model gives {width} scores, but there are {len(task.classes)} classes."
         )
     fields = {
         "inputs": feed,
-        "batch": inputs[0].shape[0],
+        "batch": batch,
         "output": output.name,
         "gives": _gives(model.graph, output.name, stated),
     }
     write_bytes(folder / ImportedOnnx.file, content)
     return BundleRecord.seal(folder, task, parse(ImportedOnnx, fields, "The model"))
+
+
+def _use_a_locale_that_exists(model: Any) -> None:
+    """Lower-casing defaults to en_US.UTF-8, which few Linux containers have."""
+    for node in model.graph.node:
+        has_locale = any(attribute.name == "locale" for attribute in node.attribute)
+        if node.op_type == "StringNormalizer" and not has_locale and sys.platform == "linux":
+            node.attribute.append(onnx.helper.make_attribute("locale", "C.UTF-8"))
 
 
 def _describe(given: Any) -> TensorSpec:
@@ -61,14 +86,16 @@ def _describe(given: Any) -> TensorSpec:
 
 
 def _inputs(
-    graph: Any, inputs: list[TensorSpec], stated: ImportOptions, rows: Rows | None
+    model: Any, inputs: list[TensorSpec], stated: ImportOptions, rows: Rows | None
 ) -> tuple[InputSpec, dict[str, Any]]:
     first, *others = inputs
     if not others and len(first.shape) > 2:
         return _image(first, stated)
-    if not others and any(node.op_type == "Tokenizer" for node in graph.node):
+    if not others and any(
+        node.op_type in ("Tokenizer", "StringSplit") for node in model.graph.node
+    ):
         return TextSpec(), {"kind": "strings", "name": first.name, "flat": len(first.shape) == 1}
-    return match_table(graph, inputs, stated, rows)
+    return match_table(model, inputs, stated.reading, rows)
 
 
 def _image(given: TensorSpec, stated: ImportOptions) -> tuple[InputSpec, dict[str, Any]]:
@@ -104,11 +131,16 @@ def _gives(graph: Any, output: str, stated: ImportOptions) -> str:
         )
     if stated.outputs:
         return stated.outputs
-    if node is None or node.op_type not in _GIVING_PROBABILITIES:
+    if node is None or not _gives_probabilities(node):
         raise InputError(
             "The file does not show if it gives logits or probabilities; pass --outputs."
         )
     return "probabilities"
+
+
+def _gives_probabilities(node: Any) -> bool:
+    transforms = {each.s for each in node.attribute if each.name == "post_transform"}
+    return node.op_type in _GIVING_PROBABILITIES or bool(transforms & {b"LOGISTIC", b"SOFTMAX"})
 
 
 def _own_classes(model: Any) -> tuple[str, ...] | None:
@@ -122,4 +154,5 @@ def _own_classes(model: Any) -> tuple[str, ...] | None:
     # Among several lists only the final ZipMap's is sure not to be an inner estimator's.
     if not lists or (len(lists) > 1 and not max(lists)[0]):
         return None
-    return tuple(v.decode() if isinstance(v, bytes) else str(v) for v in lists[max(lists)])
+    names = sorted(lists[max(lists)]) if max(lists)[0] else lists[max(lists)]  # As it is read.
+    return tuple(v.decode() if isinstance(v, bytes) else str(v) for v in names)

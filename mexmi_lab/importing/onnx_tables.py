@@ -1,82 +1,88 @@
-"""Matches a table's columns to an ONNX model's inputs."""
+"""What an ONNX model of a table reads: its columns, their types, and their encoders' categories."""
 
-import re
+import copy
+from collections import defaultdict
 from typing import Any
 
-from mexmi_lab.importing.options import ImportOptions
-from shared.datasets import Rows, cells, tables
+import numpy as np
+import onnx
+
+from mexmi_lab.importing.model_columns import ModelColumn, match_columns
+from shared.datasets import ReadOptions, Rows, tables
 from shared.errors import InputError
-from shared.modalities import InputSpec
-from shared.modalities.columns import CategoryColumn
+from shared.modalities import TableSpec
+from shared.models.onnx_session import open_session
+from shared.models.runtimes.libraries import level_text
 from shared.protocols.tensor_spec import TensorSpec
-from shared.spelling import fold
+
+_ENCODERS = ("OneHotEncoder", "LabelEncoder", "CategoryMapper")
+_LISTS = ("cats_strings", "cats_int64s", "keys_strings", "keys_int64s", "keys_floats")
+_FIRST_MARK = 1001
 
 
 def match_table(
-    graph: Any, inputs: list[TensorSpec], stated: ImportOptions, rows: Rows | None
-) -> tuple[InputSpec, dict[str, Any]]:
-    if {"input_ids", "attention_mask"} & {each.name for each in inputs}:
+    model: Any, inputs: list[TensorSpec], options: ReadOptions, rows: Rows | None
+) -> tuple[TableSpec, dict[str, Any]]:
+    first = inputs[0]
+    if is_matrix := not inputs[1:] and (
+        first.shape[1:] not in ([], [1]) or not (rows and rows.find(first.name))
+    ):
+        width = first.shape[-1] if first.shape[1:] else 1
+        count = width or (len(tables.feature_names(rows, options)) if rows else 1)
+        wanted, widths = [(None, first.dtype)] * count, [count]
+    elif wide := [each for each in inputs if each.shape[1:] not in ([], [1])]:
         raise InputError(
-            "This model needs its tokenizer; import its Hugging Face folder or name instead."
+            f"The model's input '{wide[0].name}' holds several columns, and does not name them; "
+            "export it with one input, or with one for each column."
         )
-    if rows is None:
-        raise InputError("The model reads a table; pass --data, so that its columns are known.")
-    if inputs[1:]:
-        return _by_name(graph, inputs, stated, rows)
-    (matrix,), spec = inputs, tables.spec_of([rows], stated.reading)
-    if column := next((c for c in spec.columns if isinstance(c, CategoryColumn)), None):
-        raise InputError(
-            f"The model reads only numbers, but column '{column.name}' holds text; "
-            "export its encoder with it, or pass --ignore."
-        )
-    if matrix.shape[1:] not in ([None], [len(spec.columns)]):
-        raise InputError(
-            f"The model reads rows of shape {matrix.shape[1:]}, but the data has "
-            f"{len(spec.columns)} columns beside its label; drop others with --ignore."
-        )
-    return spec, {"kind": "matrix", "name": matrix.name, "dtype": matrix.dtype}
-
-
-def _by_name(
-    graph: Any, inputs: list[TensorSpec], stated: ImportOptions, rows: Rows
-) -> tuple[InputSpec, dict[str, Any]]:
-    spelled = {_plain(name): name for name in rows.table.column_names}
-    if absent := [each.name for each in inputs if _plain(each.name) not in spelled]:
-        raise InputError(
-            f"The model has an input '{absent[0]}', but {rows.name} has no such column."
-        )
-    used = {spelled[_plain(each.name)]: each for each in inputs}
-    texts = tuple(name for name, each in used.items() if each.dtype == "object")
-    unused = tuple(name for name in rows.table.column_names if name not in used)
-    spec = tables.spec_of([rows], stated.reading.replace(categories=texts, ignore=unused))
-    encoders = [
-        [value.decode() for value in attribute.strings]
-        for node in graph.node
-        for attribute in node.attribute
-        if attribute.name in ("cats_strings", "keys_strings")
-    ]
-    columns, missing = list(spec.columns), {}
-    for index, column in enumerate(columns):
-        if isinstance(column, CategoryColumn):
-            # The model's own spellings win, since it would read any other as unknown.
-            values = {fold(value): value for value in column.values}
-            known = max(encoders, key=lambda e: len(values.keys() & map(fold, e)), default=[])
-            if values.keys() & map(fold, known):
-                blank = [
-                    v for v, meant in zip(known, cells.cleaned(known), strict=True) if meant is None
-                ]
-                missing[column.name] = next(iter(blank), "")
-                values |= {fold(value): value for value in known if value not in blank}
-            columns[index] = column.replace(values=tuple(sorted(values.values())))
-    return spec.replace(columns=columns), {
+    else:
+        wanted, widths = [(each.name, each.dtype) for each in inputs], [1] * len(inputs)  # type: ignore[misc]
+    listed = _categories(model, inputs, widths)
+    columns = [ModelColumn(*pair, listed.get(at)) for at, pair in enumerate(wanted)]
+    spec, matched = match_columns(columns, rows, options)
+    if is_matrix:
+        return spec, {"kind": "matrix", "name": first.name, "dtype": first.dtype}
+    return spec, {
         "kind": "columns",
-        "inputs": {name: each.name for name, each in used.items()},
-        "dtypes": {name: each.dtype for name, each in used.items()},
-        "missing": missing,
-        "flat": len(inputs[0].shape) == 1,
+        "inputs": {name: column.name for name, column in matched.items()},
+        "dtypes": {name: column.dtype for name, column in matched.items()},
+        "missing": {name: column.missing for name, column in matched.items() if column.missing},
+        "flat": len(first.shape) == 1,
     }
 
 
-def _plain(name: str) -> str:
-    """skl2onnx turns a name's other characters into underscores."""
-    return re.sub(r"[\W_]+", "", fold(name))
+def _categories(
+    model: Any, inputs: list[TensorSpec], widths: list[int]
+) -> dict[int, tuple[str, ...]]:
+    """By column number. Each column is sent a mark, to see which encoders that reaches."""
+    if not any(node.op_type in _ENCODERS for node in model.graph.node):
+        return {}
+    opened = copy.deepcopy(model)
+    encoders = [node for node in opened.graph.node if node.op_type in _ENCODERS]
+    for attribute in (a for node in encoders for a in node.attribute if a.name == "zeros"):
+        attribute.i = 1  # Accept unknown values.
+    watched = list(dict.fromkeys(node.input[0] for node in encoders))
+    given = {each.name for each in opened.graph.output}
+    opened.graph.output.extend(onnx.ValueInfoProto(name=n) for n in watched if n not in given)
+    marks = np.split(_FIRST_MARK + np.arange(sum(widths)), np.cumsum(widths)[:-1])
+    tensors = {}
+    for each, own in zip(inputs, marks, strict=True):
+        row = own.astype(str).astype(object) if each.dtype == "object" else own.astype(each.dtype)
+        tensors[each.name] = np.tile(row, (each.shape[0] or 1, 1)[: len(each.shape)])
+    try:
+        arrived = dict(
+            zip(
+                watched, open_session(opened.SerializeToString()).run(watched, tensors), strict=True
+            )
+        )
+    except Exception:  # The proof then shows whether the data's own categories will do.
+        return {}
+    found: dict[int, list[str]] = defaultdict(list)
+    number_of = {str(_FIRST_MARK + number): number for number in range(sum(widths))}
+    for node in encoders:
+        lists = (onnx.helper.get_attribute_value(a) for a in node.attribute if a.name in _LISTS)
+        values = [v.decode() if isinstance(v, bytes) else level_text(v) for v in next(lists, ())]
+        for mark in map(level_text, arrived[node.input[0]].ravel()):
+            if mark in number_of:
+                found[number_of[mark]] += values
+    return {number: tuple(sorted(set(values))) for number, values in found.items()}

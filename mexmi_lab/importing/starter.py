@@ -2,23 +2,27 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from numpy.typing import NDArray
 
-from mexmi_lab.preparation import loading
+from attacker_client.client.connection import Auth
+from mexmi_lab.importing import inspection
+from mexmi_lab.importing.options import ImportNotes
+from mexmi_lab.importing.service_trial import protocol_shown_by, try_out
+from mexmi_lab.preparation import endpoint, loading
 from mexmi_lab.scenario.setup import OWN_TRAIN_SPLIT, Data
 from shared.config import parse
-from shared.datasets import UNLABELLED, Rows, as_source, is_named, read_rows
+from shared.datasets import UNLABELLED, Dataset, as_source, is_named, read_rows
 from shared.errors import InputError
 from shared.files import write_bytes
-from shared.modalities import InputKind
 from shared.models.bundle import BundleRecord
 from shared.protocols.answers import Indices
-from shared.protocols.io_spec import IoSpec
+from shared.protocols.io_spec import Wire
 
 MIN_ROWS = 100
 
@@ -32,50 +36,44 @@ def init(
     trained_on: str | Path | None = None,
     foreign: str | Path | None = None,
     wire: Mapping[str, object] | None = None,
-    **reading: object,
+    auth: Auth | None = None,
+    tell: Callable[[str], None] = lambda line: None,
+    **stated: object,
 ) -> Path:
     """Write a commented scenario, with splits sized from the data, and return its path.
 
     `model` is a bundle. With neither it nor a `url`, the scenario trains a victim of its own.
-    `wire` holds fields of `IoSpec`, and `reading` those of a scenario's `[data]`.
+    `stated` takes the options of `mexmi init`, and `tell` is given what was understood.
     """
     if (out := Path(out)).exists():
         raise InputError(f"{out} exists; use another --out.")
     if model and url:
         raise InputError("Give --model or --url, not both.")
+    reading = {name: value for name, value in stated.items() if name not in Wire.model_fields}
+    wire = {**(wire or {}), **{n: value for n, value in stated.items() if n not in reading}}
     if wire and not url:
         raise InputError(
             f"--{next(iter(wire)).replace('_', '-')} describes a service; give --url too."
         )
-    stated = parse(IoSpec, dict(wire or {}), "The options")
+    if url and "protocol" not in wire:
+        wire["protocol"] = "custom" if "request" in wire else protocol_shown_by(url)
+    spoken = parse(Wire, wire, "The options")
     if trained_on and not (model or url):
         raise InputError("--trained-on describes your own model; give --model or --url too.")
     if model and not BundleRecord.exists(Path(model)):
         raise InputError(f"{model} is not a bundle; make one with `mexmi import`.")
     places = {"source": data, "trained_on": trained_on, "foreign": foreign}
     sources = {name: as_source(place) for name, place in places.items() if place}
+    if model and ImportNotes.exists(Path(model)):
+        reading = ImportNotes.read(Path(model)).reading | reading
     chosen = parse(Data, sources | reading, "The options")
-    task = BundleRecord.read(Path(model)).task if model else None
-    if "kind" not in reading:
-        kind = (
-            task.inputs.kind
-            if task
-            else _kind_of(read_rows(chosen.source, None, chosen)[0], chosen)
-        )
-        chosen = chosen.replace(kind=kind)
-    dataset = loading.load(chosen, None, task)
-    if url and not task:  # What was read off the data is written down, for the user to check.
-        size = getattr(dataset.task.inputs, "shape", (None,))[:2]
-        chosen = chosen.replace(classes=dataset.task.classes, size=size if size[0] else None)
-    names = dataset.task.inputs.fingerprints(dataset.inputs)
-    seen = names[:0] if dataset.trained_on is None else names[dataset.trained_on]
-    unseen = names if dataset.trained_on is None else names[~dataset.trained_on]
-    tests = np.unique(names[dataset.is_test])
-    counts = _counts(
-        len(np.setdiff1d(np.setdiff1d(unseen, seen), tests)),
-        len(np.setdiff1d(seen, unseen)) if model or url else None,
-        len(tests),
-    )
+    with endpoint.signed_by(auth):
+        chosen, dataset = _understood(chosen, model, url, spoken)
+        for line in inspection.summary(dataset, chosen):
+            tell(line)
+        counts = _counts(*_distinct_rows(dataset, is_given=bool(model or url)))
+        for line in try_out(url, spoken, dataset) if url else ():
+            tell(line)
     if foreign:
         endless = sources["foreign"] == UNLABELLED
         available = 10**6 if endless else sum(map(len, read_rows(sources["foreign"], None, chosen)))
@@ -101,17 +99,45 @@ def init(
         data=fields | {name: relative(place) for name, place in sources.items()},
         bundle=model and relative(as_source(model)),
         url=url,
-        wire=stated.model_dump(mode="json", exclude_defaults=True),
+        wire=spoken.model_dump(mode="json", exclude_defaults=True),
     )
     write_bytes(out, f"{text}\n".encode())
     return out
 
 
-def _kind_of(rows: Rows, data: Data) -> InputKind:
-    structs = any(hasattr(column.type, "names") for column in rows.table.columns)
-    if rows.pixels is not None or rows.files is not None or structs:
-        return "image"
-    return "text" if rows.find(data.text) else "table"
+def _understood(
+    data: Data, model: str | Path | None, url: str | None, wire: Wire
+) -> tuple[Data, Dataset]:
+    parts = read_rows(data.source, None, data)
+    task = BundleRecord.read(Path(model)).task if model else None
+    service = endpoint.model_card(url, wire) if url else None
+    kind = task.inputs.kind if task and data.kind == "image" else inspection.kind_of(parts[0], data)
+    data = data.replace(kind=kind, exact=data.exact or bool(url and kind == "table"))
+    inspection.refuse_footers(parts, data)
+    dataset = loading.load(data, None, task, service, parts)
+    if not task:
+        inspection.refuse_row_numbers(dataset)
+    if url:  # What was read off the data is written down, for the user to check.
+        size = getattr(dataset.task.inputs, "shape", (None,))[:2]
+        data = data.replace(classes=dataset.task.classes, size=size if size[0] else None)
+    return data, dataset
+
+
+def _distinct_rows(dataset: Dataset, is_given: bool) -> tuple[int, int | None, int]:
+    """Unseen ones outside the test split, those that the model saw, and the test split's."""
+    names = dataset.fingerprints
+    saw = np.zeros(len(names), bool) if dataset.trained_on is None else dataset.trained_on
+
+    def count(rows: NDArray[np.bool_]) -> int:
+        return int(np.count_nonzero(np.diff(np.sort(names[rows]))) + rows.any())
+
+    everything = count(np.ones_like(saw))
+    seen = everything - count(~saw) if saw.any() else 0
+    return (
+        everything - count(saw | dataset.is_test),
+        seen if is_given else None,
+        count(dataset.is_test),
+    )
 
 
 def _target_for(labels: Indices) -> float:

@@ -1,10 +1,13 @@
 """The user's own running service as the victim."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 import numpy as np
 
-from attacker_client.client.connection import Connection
+from attacker_client.client.connection import Auth, Connection, Refused, protocol_of
 from attacker_client.client.journal import Journal
 from attacker_client.client.journal_record import AnswersRecord, new_run_id
 from attacker_client.client.query_all import query_all
@@ -18,21 +21,46 @@ from shared.files import content_key
 from shared.modalities import Inputs
 from shared.modalities.task import Task
 from shared.protocols.answers import Indices
+from shared.protocols.io_spec import Wire
+
+OTHER_PROTOCOLS = (
+    "choose another with --protocol, or describe its requests with --protocol custom and --request."
+)
 
 
 def api_key() -> str | None:
     return secret_from("MEXMI_API_KEY")
 
 
+_auth: ContextVar[Auth | None] = ContextVar("auth", default=None)
+
+
+@contextmanager
+def signed_by(auth: Auth | None) -> Iterator[None]:
+    """For the connections that this thread makes to the user's own service."""
+    token = _auth.set(auth)
+    try:
+        yield
+    finally:
+        _auth.reset(token)
+
+
 def connect(url: str, key: str | None = None) -> Connection:
-    return Connection(url, key or api_key(), key_header=secret_from("MEXMI_KEY_HEADER"))
+    header = secret_from("MEXMI_KEY_HEADER")
+    return Connection(url, key or api_key(), key_header=header, auth=_auth.get())
 
 
-def model_card(url: str) -> ModelCard | None:
-    """What the service says of itself. A ModelArts service says nothing."""
+def model_card(url: str, wire: Wire | None) -> ModelCard | None:
+    """What the service says of itself, which only V2 does."""
     with connect(url) as connection:
-        path = v2_model_path(connection)
-        return ModelCard.fetch(connection, path) if path else None
+        if protocol_of(connection.url, wire) != "v2":
+            return None
+        try:
+            return ModelCard.fetch(connection, v2_model_path(connection))
+        except Refused as error:
+            raise InputError(
+                f"{error} It was asked in the protocol v2; {OTHER_PROTOCOLS}"
+            ) from None
 
 
 def labels_from(

@@ -35,6 +35,8 @@ OTHER_VICTIMS = "victims"
 
 _UNFINISHED = ".unfinished"
 _ACCURACY_ROWS = 10_000
+_HONEST_ROWS = 50_000
+"""No more are kept, unless an audit needs them to match the members."""
 
 
 def prepare_cached(setup: Setup, out: Path, data: Path | None = None) -> Path:
@@ -62,7 +64,7 @@ def prepare(
                 notify(f"Other code prepared {folder}; to train anew, use another --out.")
             return _asked_again(folder, setup, models) if victim.url else earlier
         given = BundleRecord.read(victim.bundle).task if victim.bundle else None
-        service = endpoint.model_card(victim.url) if victim.url else None
+        service = endpoint.model_card(victim.url, victim.wire) if victim.url else None
         dataset = loading.load(setup.data, data, given, service)
         task = dataset.task.replace(wire=victim.wire)
         if setup.data.mirror:
@@ -90,7 +92,7 @@ def prepare(
                 )
         pool.write(folder / POOL)
 
-        names = task.inputs.fingerprints(dataset.inputs)
+        names = dataset.fingerprints
         rows = [parts.test, parts.victim, parts.honest, parts.non_members, parts.calibration]
         record = TruthRecord(
             setup=setup,
@@ -115,8 +117,9 @@ def prepare(
             generation=generation,
         )
         spare = labelled(np.concatenate([parts.non_members, parts.calibration]))
-        splits = (*labelled(parts.victim), *labelled(parts.honest), *spare)
-        described = [parts.victim, parts.honest, parts.non_members, parts.calibration, parts.test]
+        honest = parts.honest[: max(len(parts.victim), _HONEST_ROWS)]
+        splits = (*labelled(parts.victim), *labelled(honest), *spare)
+        described = [parts.victim, honest, parts.non_members, parts.calibration, parts.test]
         write_records(dataset, np.concatenate(described), setup.data, folder / TRUTH)
         Truth(record, tests, test_labels, says, *splits, origins).write(folder / TRUTH)
         (folder / TRUTH / _UNFINISHED).unlink()
@@ -168,15 +171,7 @@ def _place_victim(
     dataset: Dataset, task: Task, parts: Parts, setup: Setup, folder: Path, models: Path
 ) -> Bundle:
     victim, threads = setup.victim, hardware.describe().threads
-    if (source := victim.bundle) and victim.is_given:
-        if victim.preflight:
-            rows = parts.test[
-                preflight.in_checking_order(dataset.labels[parts.test])[: preflight.ROWS]
-            ]
-            preflight.check_model(
-                Bundle(source, threads), dataset.inputs[rows], dataset.labels[rows]
-            )
-    else:
+    if not (source := victim.bundle) or not victim.is_given:
         examples = Examples.labelled(
             task, dataset.inputs[parts.victim], dataset.labels[parts.victim]
         )
@@ -188,6 +183,9 @@ def _place_victim(
             advance(1)
     copy_bundle(source, folder, task)
     model = Bundle(folder, threads)
+    if victim.is_given and victim.preflight:
+        rows = parts.test[preflight.in_checking_order(dataset.labels[parts.test])[: preflight.ROWS]]
+        preflight.check_model(model, dataset.inputs[rows], dataset.labels[rows])
     if len(parts.calibration):
         calibrate(model, dataset.inputs[parts.calibration], setup.seed)
     return model

@@ -7,15 +7,22 @@ import numpy as np
 
 from attacker_client.client.v2_metadata import ModelCard
 from mexmi_lab.scenario.setup import OWN_TRAIN_SPLIT, Data, Setup
-from shared.datasets import Dataset, load_foreign, read_rows, source_digest, tables, to_dataset
-from shared.datasets.cells import label_text
+from shared.datasets import (
+    Dataset,
+    Rows,
+    load_foreign,
+    read_rows,
+    source_digest,
+    tables,
+    to_dataset,
+)
 from shared.errors import InputError
 from shared.files import content_key
 from shared.modalities import Inputs, TableSpec
 from shared.modalities.task import Task
 from shared.models.bundle import BundleRecord
 from shared.randomness import stream
-from shared.spelling import fold
+from shared.spelling import fold, label_text
 
 
 def data_digest(setup: Setup, folder: Path | None) -> str:
@@ -27,7 +34,11 @@ def data_digest(setup: Setup, folder: Path | None) -> str:
 
 
 def load(
-    data: Data, folder: Path | None, task: Task | None, service: ModelCard | None = None
+    data: Data,
+    folder: Path | None,
+    task: Task | None,
+    service: ModelCard | None = None,
+    parts: list[Rows] | None = None,
 ) -> Dataset:
     """Read the rows to fit a model's `task`, or what its `service` states, where there is one."""
     task = task or (service.task if service else None)
@@ -35,7 +46,7 @@ def load(
     kind = spec.kind if spec else "table" if service and service.columns else data.kind
     if kind != data.kind:
         raise InputError(f"The model reads {kind} inputs; set data.kind to that.")
-    parts = read_rows(data.source, folder, data)
+    parts = parts or read_rows(data.source, folder, data)
     column = data.trained_on if isinstance(data.trained_on, dict) else {}
     reading = data.replace(ignore=(*data.ignore, *column))
     if spec is None and service and service.columns:
@@ -59,8 +70,8 @@ def load(
         return _marked(dataset, ~dataset.is_test)
     if isinstance(data.trained_on, str):
         rows = read_rows(data.trained_on, folder, data)[:1]
-        if task is None and isinstance(own := dataset.task.inputs, TableSpec):
-            widened = dataset.task.replace(inputs=tables.with_categories_of(rows, own, data))
+        if isinstance(own := dataset.task.inputs, TableSpec):
+            widened = dataset.task.replace(inputs=tables.with_categories_of(rows, own, bool(task)))
             dataset = replace(dataset, task=widened)
         return _joined(dataset, to_dataset(rows, data, dataset.task.inputs, dataset.task.classes))
     return dataset
@@ -74,7 +85,7 @@ def foreign_inputs(dataset: Dataset, setup: Setup, folder: Path | None) -> Input
     spare = wanted + wanted // 10 + 10
     inputs = load_foreign(data.foreign, folder, spec, data, spare, stream(setup.seed, "foreign"))
     names, firsts = np.unique(spec.fingerprints(inputs), return_index=True)
-    distinct = np.sort(firsts[~np.isin(names, spec.fingerprints(dataset.inputs))])
+    distinct = np.sort(firsts[~np.isin(names, dataset.fingerprints)])
     if len(distinct) < wanted:
         raise InputError(
             f"pool.foreign asks for {wanted} rows, but {data.foreign} gives only "
@@ -89,7 +100,7 @@ def _marked(dataset: Dataset, trained_on: np.typing.NDArray[np.bool_]) -> Datase
 
 
 def _joined(source: Dataset, seen: Dataset) -> Dataset:
-    ours, theirs = (source.task.inputs.fingerprints(each.inputs) for each in (source, seen))
+    ours, theirs = source.fingerprints, seen.fingerprints
     if np.isin(theirs, ours).all():  # The source is all the data, and not just the unseen rows.
         return _marked(source, np.isin(ours, theirs))
     joined = replace(

@@ -25,7 +25,7 @@ class Parts:
 def split(dataset: Dataset, setup: Setup) -> Parts:
     """No input is in two parts, even if the data set repeats it, and no group is divided."""
     groups = _groups(dataset, setup)
-    names = dataset.task.inputs.fingerprints(dataset.inputs)
+    names = dataset.fingerprints
     known = np.zeros(len(names), bool) if dataset.trained_on is None else dataset.trained_on
     both = np.intersect1d(names[known], names[~known])
     # Among equal inputs, the one in the test split is kept.

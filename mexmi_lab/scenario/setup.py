@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from shared.config import StrictModel, is_unset
 from shared.datasets import BUNDLED, ReadOptions
 from shared.learning.specs import LearnerSpec
-from shared.protocols.io_spec import IoSpec
+from shared.protocols.io_spec import Wire
 
 OWN_TRAIN_SPLIT = "train"
 
@@ -61,7 +61,7 @@ class Victim(LearnerSpec):
     """Train on only this many rows of the victim's split."""
     bundle: Path | None = None
     url: str | None = None
-    wire: IoSpec | None = Field(None, exclude_if=is_unset)
+    wire: Wire | None = Field(None, exclude_if=is_unset)
     preflight: bool = True
 
     @property

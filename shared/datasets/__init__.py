@@ -80,8 +80,11 @@ def to_dataset(
 ) -> Dataset:
     """Read to fit a model's `spec` and `classes`, if given. The second part is the test split."""
     classes, labels = read_labels(parts, options, classes)
+    if isinstance(spec, TableSpec):
+        spec = tables.with_categories_of(parts, spec, only_open=True)
     spec = spec or _spec_of(parts, options)
-    inputs = np.concatenate([_inputs(part, spec, options) for part in parts])
+    pieces = [_inputs(part, spec, options) for part in parts]
+    inputs = np.concatenate(pieces) if pieces[1:] else pieces[0]
     is_test = np.repeat(np.arange(len(parts)) == 1, list(map(len, parts)))
     names = [n for part in parts for n in images.names(part)] if spec.kind == "image" else None
     return Dataset(Task(classes=classes, inputs=spec), inputs, labels, is_test, tuple(parts), names)

@@ -1,13 +1,15 @@
 """Data on its way from files to inputs."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+from pydantic import Field
 
-from shared.config import StrictModel
+from shared.config import StrictModel, is_unset
 from shared.errors import InputError
 from shared.modalities import InputKind, Inputs
 from shared.modalities.task import Task
@@ -29,6 +31,10 @@ class ReadOptions(StrictModel):
     decimal: Literal[".", ","] | None = None
     size: tuple[int, int] | None = None
     """The height and width that images are stretched to."""
+    encoding: str | None = Field(None, exclude_if=is_unset)
+    """Of text files. Left out: UTF-8."""
+    exact: bool = Field(False, exclude_if=lambda exact: not exact)
+    """Keep categories as they are written, with NA and ? among them, for someone's own service."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,10 @@ class Rows:
     """Images that came as an array."""
     files: NDArray[Any] | None = None
     """The paths of images that lie in a folder."""
+    left_out: tuple[str, ...] = ()
+    """Other splits of the source, and why they are not used."""
+    parsed: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+    """What has been made of its columns so far."""
 
     def __len__(self) -> int:
         return len(self.table)
@@ -76,3 +86,7 @@ class Dataset:
     """File names, from which rows that belong together can be told."""
     trained_on: NDArray[np.bool_] | None = None
     """For a model that we did not train: the rows that its owner says it was trained on."""
+
+    @cached_property
+    def fingerprints(self) -> NDArray[np.uint64]:
+        return self.task.inputs.fingerprints(self.inputs)

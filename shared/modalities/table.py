@@ -1,10 +1,12 @@
 """Tables: `float32 [rows, columns]`. A category is its index, and a missing value is NaN."""
 
 import math
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Collection, Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
@@ -20,7 +22,8 @@ from shared.protocols.io_spec import IoSpec
 from shared.protocols.tensor_spec import TensorSpec, as_numbers
 from shared.protocols.tensors import Tensors
 
-MISSING = (None, "", "?")
+SHARED_WIDTH = 128
+_WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
 class TableSpec(Modality):
@@ -34,14 +37,24 @@ class TableSpec(Modality):
 
     @model_validator(mode="after")
     def _check_width(self) -> Self:
-        widths = {column.name: column.features(np.zeros(1)).size for column in self.columns}
-        if sum(widths.values()) > MAX_FEATURES:
-            widest = max(widths, key=lambda name: widths[name])
+        if sum(self.widths) > MAX_FEATURES:
             raise ValueError(
-                f"numbers and categories total more than the limit of {MAX_FEATURES}; "
-                f"column {widest!r} has {widths[widest]}"
+                f"numbers and categories total more than the limit of {MAX_FEATURES}, with each "
+                f"column counted as at most {SHARED_WIDTH}"
             )
         return self
+
+    @property
+    def widths(self) -> list[int]:
+        """Of each column's vector. Where there are too many, categories share its places."""
+        widths = [len(c.values) if isinstance(c, CategoryColumn) else 1 for c in self.columns]
+        return widths if sum(widths) <= MAX_FEATURES else [min(w, SHARED_WIDTH) for w in widths]
+
+    @property
+    def coded_columns(self) -> list[str]:
+        """Categories that are all whole numbers, and that other services expect as numbers."""
+        categories = (column for column in self.columns if isinstance(column, CategoryColumn))
+        return [c.name for c in categories if all(map(_WHOLE.fullmatch, c.values))]
 
     def tensor_metadata(self) -> dict[str, Any]:
         return {"name": "rows", "datatype": "FP32", "shape": [-1, len(self.columns)]}
@@ -49,7 +62,7 @@ class TableSpec(Modality):
     def from_tensors(self, tensors: Tensors) -> Inputs:
         """One numeric matrix, or a tensor for each column under its name."""
         first = next(iter(tensors.values()))
-        if set(tensors) == {column.name for column in self.columns}:
+        if set(tensors) >= {column.name for column in self.columns}:
             if any(
                 values.shape not in ((len(first),), (len(first), 1)) for values in tensors.values()
             ):
@@ -60,11 +73,11 @@ class TableSpec(Modality):
             raise InputError(
                 f"Send a numeric tensor of shape [n, {len(self.columns)}], or one each for {names}."
             )
-        return self._checked(first.astype(float))
+        return self.stacked(first.astype(float).T)
 
     def anonymous(self) -> Self:
         columns = [
-            column.replace(values=("(not shown)",))
+            CategoryColumn(name=column.name, values=("(not shown)",))
             if isinstance(column, CategoryColumn)
             else column.replace(centre=0, scale=1)
             for column in self.columns
@@ -94,12 +107,14 @@ class TableSpec(Modality):
 
     def to_tensors(self, inputs: Inputs, tensor_specs: list[TensorSpec], stated: IoSpec) -> Tensors:
         """A category goes by its name, since its index means nothing to another service."""
+        read_as_numbers = {each.name for each in tensor_specs if each.dtype != "object"}
         cells = {
-            column.name: values
-            if isinstance(column, NumberColumn)
-            else np.array(["" if math.isnan(v) else column.show(v) for v in values], object)
-            for column, values in zip(self.columns, inputs.T, strict=True)
+            name: np.where(np.equal(values, None), "", values) if values.dtype == object else values  # type: ignore[call-overload]
+            for name, values in self.cells(inputs).items()
         }
+        for column, days in zip(self.columns, inputs.T, strict=True):
+            if isinstance(column, NumberColumn) and column.name in read_as_numbers:
+                cells[column.name] = days
         if {tensor_spec.name for tensor_spec in tensor_specs} == set(cells):
             return {
                 tensor_spec.name: tensor_spec.holding(cells[tensor_spec.name])
@@ -111,18 +126,29 @@ class TableSpec(Modality):
             cells = {name: as_numbers(values, name) for name, values in cells.items()}
         return super().to_tensors(np.column_stack(list(cells.values())), tensor_specs, stated)
 
+    def cells(self, inputs: Inputs) -> dict[str, NDArray[Any]]:
+        """Each column as its users know it: numbers, or text with None where it is missing."""
+        return {
+            column.name: values
+            if isinstance(column, NumberColumn) and not column.date
+            else np.array(
+                [None if math.isnan(v) else column.show(v) for v in values.tolist()], object
+            )
+            for column, values in zip(self.columns, inputs.T, strict=True)
+        }
+
     def from_records(self, records: list[dict[str, Any]]) -> Inputs:
         names = {column.name for column in self.columns}
         for row, record in enumerate(records):
-            if misfits := record.keys() ^ names:
-                name = min(misfits)
-                problem = "lacks the" if name in names else "has an unknown"
-                raise InputError(f"Row {row} {problem} column {name!r:.60}; null means missing.")
+            if absent := names - record.keys():
+                raise InputError(
+                    f"Row {row} lacks the column {min(absent)!r:.60}; null means missing."
+                )
         return self.from_columns({name: [record[name] for record in records] for name in names})
 
     def from_columns(self, cells: Mapping[str, list[Any] | NDArray[Any]]) -> Inputs:
         columns = [_stored(column, cells[column.name]) for column in self.columns]
-        return self._checked(np.array(columns, float).T)
+        return self.stacked(np.array(columns, float))
 
     def to_record(self, row: Any) -> dict[str, Any]:
         cells = zip(self.columns, row.tolist(), strict=True)
@@ -132,12 +158,17 @@ class TableSpec(Modality):
         return np.frombuffer(packed, np.float32).reshape(-1, len(self.columns))
 
     def features(self, inputs: Inputs) -> Features:
-        parts = [column.features(inputs[:, index]) for index, column in enumerate(self.columns)]
-        return np.hstack(parts).astype(np.uint8)
+        parts = zip(self.columns, inputs.T, self.widths, strict=True)
+        return np.hstack([c.features(values, width) for c, values, width in parts]).astype(np.uint8)
 
     def vectors(self, inputs: Inputs) -> NDArray[np.float32]:
-        parts = [column.vectors(inputs[:, index]) for index, column in enumerate(self.columns)]
-        return np.hstack(parts).clip(-LARGEST, LARGEST).astype(np.float32)
+        parts = zip(self.columns, inputs.T, self.widths, strict=True)
+        joined = np.hstack([column.vectors(values, width) for column, values, width in parts])
+        return joined.clip(-LARGEST, LARGEST).astype(np.float32)
+
+    def fingerprints(self, inputs: Inputs) -> NDArray[np.uint64]:
+        rows = self.pack(inputs).view(f"V{inputs.itemsize * len(self.columns)}").ravel()
+        return np.fromiter(map(xxhash.xxh3_64_intdigest, rows.tolist()), np.uint64, len(inputs))
 
     def noise(self, count: int, rng: np.random.Generator) -> Inputs:
         return np.column_stack([c.noise(count, rng) for c in self.columns]).astype(np.float32)
@@ -151,9 +182,11 @@ class TableSpec(Modality):
         ]
         return np.column_stack(ends).astype(np.float32)
 
-    def _checked(self, rows: NDArray[Any]) -> Inputs:
-        columns = [column.checked(rows[:, index]) for index, column in enumerate(self.columns)]
-        return np.ascontiguousarray(np.column_stack(columns), np.float32)
+    def stacked(self, columns: Sequence[NDArray[Any]] | NDArray[Any]) -> Inputs:
+        """From numbers and categories' indices."""
+        pairs = zip(self.columns, columns, strict=True)
+        checked = np.array([column.checked(values) for column, values in pairs], np.float32)
+        return np.ascontiguousarray(checked.T)
 
 
 def _stored(column: NumberColumn | CategoryColumn, cells: list[Any] | NDArray[Any]) -> Any:
@@ -161,8 +194,5 @@ def _stored(column: NumberColumn | CategoryColumn, cells: list[Any] | NDArray[An
         if isinstance(column, NumberColumn) and cells.dtype.kind in "fiu":
             return cells
         cells = cells.tolist()
-    return [math.nan if _is_missing(cell) else column.read(cell) for cell in cells]
-
-
-def _is_missing(cell: Any) -> bool:
-    return cell in MISSING or (isinstance(cell, float) and math.isnan(cell))
+    gaps = (None, "", "?") if isinstance(column, NumberColumn) else (None,)
+    return [math.nan if cell in gaps or cell != cell else column.read(cell) for cell in cells]

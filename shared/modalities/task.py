@@ -7,7 +7,7 @@ from pydantic import Field
 
 from shared.config import StrictModel, is_unset
 from shared.modalities import InputSpec
-from shared.protocols.io_spec import IoSpec
+from shared.protocols.io_spec import Wire
 
 MODEL_NAME = "victim"
 
@@ -17,7 +17,7 @@ class Task(StrictModel):
 
     classes: tuple[str, ...] = Field(min_length=2)
     inputs: InputSpec
-    wire: IoSpec | None = Field(None, exclude_if=is_unset)
+    wire: Wire | None = Field(None, exclude_if=is_unset)
     """For someone else's service."""
 
     def as_served(self, published: Collection[str]) -> Self:

@@ -15,6 +15,7 @@ def onnx_runtime() -> Any:
 def open_session(model: bytes, threads: int = 1) -> Any:
     onnxruntime = onnx_runtime()
     options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4  # Its errors reach us as exceptions, and may quote an input.
     options.intra_op_num_threads = threads
     # Spinning idle threads would take cores from the event loop and the ledger.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")

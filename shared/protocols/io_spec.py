@@ -4,13 +4,16 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import PositiveFloat
+from pydantic import Field, PositiveFloat
 
-from shared.config import StrictModel, parse
+from shared.config import StrictModel, is_unset, parse
 from shared.errors import IoSpecError
 from shared.protocols.tensor_spec import TensorSpec
 
-DType = Literal["uint8", "int32", "int64", "float16", "float32", "float64", "object"]
+DType = Literal[
+    "bool", "uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64",
+    "float16", "float32", "float64", "object",
+]  # fmt: skip
 Outputs = Literal["logits", "probabilities"]
 
 
@@ -49,7 +52,7 @@ class IoSpec(StrictModel):
     std: tuple[PositiveFloat, ...] = (1,)
     bgr: bool = False
     file_part: str = "images"
-    """The name of a ModelArts upload's part."""
+    """The name of an upload's part."""
 
     def pixels_for(self, tensor_spec: TensorSpec) -> tuple[PixelForm, list[int | None]]:
         """How images go into the tensor, with any height, width and channels that it fixes."""
@@ -87,3 +90,22 @@ class IoSpec(StrictModel):
                 "1 or 3 channels are; pass --layout."
             )
         return fitting[0]
+
+
+ProtocolName = Literal["v2", "modelarts", "instances", "mlflow", "huggingface", "custom"]
+RowForm = Literal["record", "list", "base64"]
+
+
+class Wire(IoSpec):
+    """How someone's service is spoken to."""
+
+    protocol: ProtocolName | None = Field(None, exclude_if=is_unset)
+    """Left out: ModelArts if the URL is one of its, and otherwise V2."""
+    request: str | None = Field(None, exclude_if=is_unset)
+    """JSON, with "$rows" where a batch goes or "$row" where a single input does."""
+    row: RowForm | None = Field(None, exclude_if=is_unset)
+    answers: str | None = Field(None, exclude_if=is_unset)
+    """The way to them in the reply, such as `result.0.classes`."""
+    score_name: str | None = Field(None, exclude_if=is_unset)
+    concurrency: int | None = Field(None, ge=1, le=32, exclude_if=is_unset)
+    """Requests at once, to a service that takes one input in each. Left out: 4."""

@@ -96,9 +96,16 @@ def decode(body: bytes, json_length: str | None, side: Side) -> tuple[dict[str, 
 
 
 def encode(
-    message: Mapping[str, Any], side: Side, tensors: Tensors, binary: Collection[str] = ()
+    message: Mapping[str, Any],
+    side: Side,
+    tensors: Tensors,
+    binary: Collection[str] = (),
+    mark_text: bool = False,
 ) -> tuple[bytes, int | None]:
-    """Return a body and, if any tensor is named in `binary`, the length of its JSON part."""
+    """Return a body and, if any tensor is named in `binary`, the length of its JSON part.
+
+    Without metadata, MLServer takes text for bytes unless it is marked.
+    """
     listed, blobs = [], []
     for name, values in tensors.items():
         entry: dict[str, Any] = {
@@ -112,6 +119,8 @@ def encode(
             entry["parameters"] = {"binary_data_size": len(blobs[-1])}
         else:
             entry["data"] = flat.tolist() if flat.dtype == object else flat
+            if mark_text and flat.dtype == object:
+                entry["parameters"] = {"content_type": "str"}
         listed.append(entry)
     text = orjson.dumps({**message, side: listed}, option=orjson.OPT_SERIALIZE_NUMPY)
     return (b"".join([text, *blobs]), len(text)) if blobs else (text, None)

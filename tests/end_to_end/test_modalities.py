@@ -142,7 +142,6 @@ def test_bad_rows_are_named_and_good_ones_are_logged_as_sent(served, tmp_path):
         "table": {
             "takes numbers": good | {"age": "3 years"},
             "out of range": good | {"age": 1e300},
-            "unknown column 'agee'": good | {"agee": 1},
             "lacks the column 'age'": {"job": "clerk", "hours": 1},
         },
     }[pool.task.inputs.kind]

@@ -33,9 +33,12 @@ class _Cells(nn.Module):
         super().__init__()
         numbers = {i: c for i, c in enumerate(spec.columns) if isinstance(c, NumberColumn)}
         categories = {i: c for i, c in enumerate(spec.columns) if isinstance(c, CategoryColumn)}
-        options = [
-            (i, code) for i, column in categories.items() for code in range(len(column.values))
-        ]
+        widths = spec.widths
+        options = [(i, code) for i in categories for code in range(widths[i])]
+        self.is_shared = any(widths[i] < len(column.values) for i, column in categories.items())
+        self.widths = nn.Buffer(
+            torch.tensor([float(widths[i]) for i, _ in options]), persistent=False
+        )
         self.numbers = nn.Buffer(torch.tensor(list(numbers), dtype=torch.int64))
         self.centres = nn.Buffer(torch.tensor([column.centre for column in numbers.values()]))
         self.scales = nn.Buffer(torch.tensor([column.scale for column in numbers.values()]))
@@ -49,5 +52,8 @@ class _Cells(nn.Module):
             # asinh tames the long tails of columns such as income.
             parts.append(torch.where(scaled.isnan(), 0.0, scaled).asinh())
         if len(self.sources):
-            parts.append((rows.index_select(1, self.sources) == self.codes).float())
+            codes = rows.index_select(1, self.sources)
+            if self.is_shared:
+                codes = codes - (codes / self.widths).floor() * self.widths
+            parts.append((codes == self.codes).float())
         return torch.cat(parts, dim=1)

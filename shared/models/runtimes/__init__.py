@@ -8,12 +8,24 @@ from shared.models.runtimes.additive import Additive
 from shared.models.runtimes.base import Predict
 from shared.models.runtimes.blend import Blend
 from shared.models.runtimes.classical import ScikitLearn
+from shared.models.runtimes.function import Function
 from shared.models.runtimes.head import EncoderHead
 from shared.models.runtimes.imported import ImportedOnnx
+from shared.models.runtimes.libraries import CatBoost, LightGbm, Skops, XGBoost
 from shared.models.runtimes.native import Native
 
 Runtime = Annotated[
-    Native | ScikitLearn | ImportedOnnx | Blend | Additive | EncoderHead,
+    Native
+    | ScikitLearn
+    | ImportedOnnx
+    | Blend
+    | Additive
+    | EncoderHead
+    | XGBoost
+    | LightGbm
+    | CatBoost
+    | Skops
+    | Function,
     Field(discriminator="kind"),
 ]
 

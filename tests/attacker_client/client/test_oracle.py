@@ -190,7 +190,6 @@ def test_it_copies_a_model_from_a_real_mlserver(tmp_path):
     model = {
         "implementation": "mlserver_sklearn.SKLearnModel",
         "parameters": {"uri": "./model.joblib"},
-        "outputs": [{"name": "predict_proba", "datatype": "FP64", "shape": [-1, 2]}],
     }
     with mlserver(tmp_path, model) as url:
         run(

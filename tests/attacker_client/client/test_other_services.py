@@ -108,7 +108,10 @@ def received(declared, spec, inputs, folder, **wire):
 )
 def test_inputs_take_the_declared_type_and_shape(tmp_path, declared, spec, inputs, expected):
     found = received(declared, spec, inputs, tmp_path)
-    assert {name: values.tolist() for name, values in found.items()} == expected
+    # Single rows are sent together, and arrive in any order.
+    assert {name: sorted(values.tolist()) for name, values in found.items()} == {
+        name: sorted(values) for name, values in expected.items()
+    }
 
 
 def test_images_are_scaled_as_stated(tmp_path):
@@ -208,6 +211,7 @@ def test_from_init_to_a_report_on_a_service_that_reads_floats(victim, truth, tmp
     np.savez(tmp_path / "digits.npz", x=truth.honest_inputs[:500], y=truth.honest_labels[:500])
     with fake_api(strict_v2([("x", "FP32", [-1, 1, 28, 28])], model)) as (url, seen):
         mexmi("init", "digits.npz", "--url", url, "--scale", 1, "--outputs", "logits", cwd=tmp_path)
+        seen.clear()  # That process was given no key.
         scenario = load_scenario(tmp_path / "scenario.toml").replace(
             attack={"budget": 100} | QUICK_ATTACK, attackers={"random": {}}
         )

@@ -118,7 +118,7 @@ def test_a_scikit_learn_matrix_model_brings_its_classes(staff, tmp_path):
     model = RandomForestClassifier(5, random_state=0).fit(numbers, staff.label)
     to_onnx(model, numbers[:1], tmp_path / "m.onnx")
     staff.to_csv(tmp_path / "rows.csv", index=False)
-    with pytest.raises(InputError, match="column 'job' holds text"):
+    with pytest.raises(InputError, match=r"reads 2 columns, but .* has 3"):
         import_model(tmp_path / "m.onnx", tmp_path / "b", data=tmp_path / "rows.csv")
     found = import_model(
         tmp_path / "m.onnx", tmp_path / "b", data=tmp_path / "rows.csv", reading={"ignore": ["job"]}
@@ -173,7 +173,7 @@ def test_an_endpoint_is_attacked_and_the_referees_queries_are_counted_apart(
         scenario = load_scenario(init(exported / "digits.npz", tmp_path / "s.toml", url=url))
         scenario = scenario.replace(attack={"budget": 100} | QUICK_ATTACK, attackers={"random": {}})
         results = evaluate(scenario, tmp_path / "out")
-        assert (server.used(), results.arenas[0].prepared.referee_queries) == (220, 120)
+        assert (server.used(), results.arenas[0].prepared.referee_queries) == (223, 120)
         assert (results.runs[0].journal_queries, results.runs[0].logged_queries) == (100, None)
 
         swapped = scenario.replace(

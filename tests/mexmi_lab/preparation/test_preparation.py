@@ -59,7 +59,7 @@ def test_splits_share_no_input_and_no_group(seed, victim):
     groups = rng.integers(0, 90, 200)
     task = Task(classes=("a", "b"), inputs=ImageSpec(height=8, width=8, channels=1))
     files = [f"{group}_{row}.png" for row, group in enumerate(groups)]
-    dataset = Dataset(task, inputs, np.zeros(200, int), np.arange(200) < 10, files)
+    dataset = Dataset(task, inputs, np.zeros(200, int), np.arange(200) < 10, (), files)
     setup = Setup(
         seed=seed,
         data={"source": "made", "group_by": r"^\d+_"},
