@@ -3,9 +3,13 @@
 The clients of a split are drawn from the same few thousand rows, so they are not independent.
 """
 
+import sys
+from pathlib import Path
 from statistics import median
 
 import numpy as np
+
+sys.path.insert(0, str(Path(__file__).parents[1]))  # Opacus installs a `benchmarks` of its own.
 
 from benchmarks.runs import Lab, conclude
 from mexmi_lab.preparation.truth import Origin, Truth

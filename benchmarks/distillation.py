@@ -4,11 +4,14 @@ The part `timed` needs an idle machine. Every result is cached under --out.
 """
 
 import json
+import sys
 import tempfile
 from pathlib import Path
 from statistics import fmean
 
 import numpy as np
+
+sys.path.insert(0, str(Path(__file__).parents[1]))  # Opacus installs a `benchmarks` of its own.
 
 from attacker_client.client.connection import Connection
 from attacker_client.client.journal import Journal

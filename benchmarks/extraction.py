@@ -4,6 +4,7 @@ Victims, vectors and results are cached under --out. The victim `xgboost` needs 
 """
 
 import json
+import sys
 import tempfile
 import time
 import warnings
@@ -14,6 +15,8 @@ import numpy as np
 import pyarrow.parquet as pq
 import torch
 from sklearn.ensemble import HistGradientBoostingRegressor
+
+sys.path.insert(0, str(Path(__file__).parents[1]))  # Opacus installs a `benchmarks` of its own.
 
 import mexmi_lab
 from attacker_client.client.connection import Connection

@@ -6,15 +6,19 @@ The victim `xgboost` needs that package and onnxmltools.
 
 import json
 import shutil
+import sys
 import time
 import warnings
 from dataclasses import replace
+from pathlib import Path
 from statistics import fmean
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
+
+sys.path.insert(0, str(Path(__file__).parents[1]))  # Opacus installs a `benchmarks` of its own.
 
 import mexmi_lab
 from attacker_client.audit import targets

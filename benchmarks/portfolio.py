@@ -4,9 +4,12 @@ Public encoders help least here, and nothing was tuned on these. Results are cac
 """
 
 import json
+import sys
 import tempfile
 from pathlib import Path
 from statistics import fmean
+
+sys.path.insert(0, str(Path(__file__).parents[1]))  # Opacus installs a `benchmarks` of its own.
 
 from attacker_client.client.connection import Connection
 from attacker_client.extraction.running import Caches, attack

@@ -24,6 +24,7 @@ class Lab:
         parser.add_argument("--out", type=Path, default=Path("benchmark-runs"))
         parser.add_argument("--fashion", default=FASHION, help="Fashion-MNIST's IDX files")
         parser.add_argument("--threads", type=int, default=torch.get_num_threads())
+        parser.add_argument("--jobs", type=int, help="processes for an evaluation's cells")
         extend(parser)
         self.options = parser.parse_args()
         self.out = self.options.out.resolve()
@@ -52,7 +53,7 @@ class Lab:
             (self.out / shared).mkdir(exist_ok=True)
             if not (folder / shared).exists():
                 (folder / shared).symlink_to(self.out / shared)
-        results = api.evaluate(scenario, folder, data=self.options.data)
+        results = api.evaluate(scenario, folder, data=self.options.data, jobs=self.options.jobs)
         assert not results.exit_code, [condition.missing for condition in results.arenas]
         return results
 

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import sys
 import tempfile
 import threading
 import time
@@ -17,6 +18,8 @@ import skl2onnx
 import torch
 from pydantic import TypeAdapter
 from sklearn.linear_model import LogisticRegression
+
+sys.path.insert(0, str(Path(__file__).parents[1]))  # Opacus installs a `benchmarks` of its own.
 
 from attacker_client.client.connection import Connection
 from attacker_client.client.dialects import dialect_for

@@ -17,6 +17,8 @@ from pathlib import Path
 
 import numpy as np
 
+sys.path.insert(0, str(Path(__file__).parents[1]))  # Opacus installs a `benchmarks` of its own.
+
 from benchmarks import load, peer_servers
 from benchmarks.plain_prada import PlainPrada
 from benchmarks.serving_setup import bare_rate, fill_ledger, trained_model

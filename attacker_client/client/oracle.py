@@ -47,6 +47,10 @@ class Answered(Queries):
     def __len__(self) -> int:
         return len(self.answers)
 
+    def take(self, rows: slice | Indices) -> "Answered":
+        """For answers to pool rows."""
+        return Answered(self.inputs[rows], self.rows[rows], self.answers[rows])
+
     def __add__(self, more: "Answered") -> "Answered":
         return Answered(
             np.concatenate([self.inputs, more.inputs]),

@@ -10,25 +10,24 @@ import numpy as np
 
 from attacker_client.client.oracle import Answered, Oracle, Queries
 from attacker_client.extraction import records
-from attacker_client.extraction.records import Weighting
+from attacker_client.extraction.filters import Filters
 from attacker_client.extraction.settings import AttackSettings
+from attacker_client.extraction.stages import StageNote
 from attacker_client.extraction.toolkit import Toolkit
-from attacker_client.scorers import FittedScorer, ScorerContext
+from attacker_client.scorers import ScorerContext
+from attacker_client.scorers.outsiders import outsiders_of
 from attacker_client.strategies import Knowledge
 from shared.datasets.pool import Pool
 from shared.errors import InputError
 from shared.files import write_array
 from shared.learning.encoder_cache import EncoderCache
-from shared.learning.learner import Examples, Model, Unlabelled
+from shared.learning.learner import Model, Unlabelled
 from shared.learning.network_model import borrow_early_layers
 from shared.learning.supervised import NetworkLearner
 from shared.learning.training_job import CheckpointCache, TrainingJob
 from shared.modalities.task import Task
 from shared.protocols.answers import Answers, Indices
 from shared.randomness import stream
-
-BOOST_STEPS = 15
-"""Boosting's unlabelled set is topped up to this many steps' worth of rows."""
 
 
 @dataclass(frozen=True)
@@ -51,12 +50,13 @@ class PrivilegedInputs:
             borrow_early_layers(learner.architecture.build(task, stream(0)), self.donor)
 
 
-@dataclass(frozen=True)
+@dataclass
 class RoundState:
     """The answers held after a round. Its copy is trained only if something reads it."""
 
     held: Answered
     learn: Callable[[], Knowledge]
+    previous: "RoundState | None"
 
     @cached_property
     def knowledge(self) -> Knowledge:
@@ -87,19 +87,26 @@ class ExtractionLoop:
         self._learner = self._toolkit.learner
         # Each purpose and round draws from a stream of its own, so a run resumes exactly.
         self._stream = partial(stream, settings.seed)
+        self._answered: list[Answered] = []
 
     def rounds(self) -> Iterator[RoundState]:
         oracle, strategy = self._oracle, self._settings.strategy
-        held, _ = self._initial, self._noise  # Both are bought before the first copy is trained.
+        held, state = self._initial, None
+        self._answered[:] = [held]
+        _ = self.filters  # Their calibration is bought before the first copy is trained.
         for number in itertools.count(1):
             has_more = len(held.rows) < len(self._pool) or strategy.makes_up(self._pool.task.inputs)
             is_last = not (has_more and oracle.remaining)
-            yield (state := RoundState(held, partial(self._knowledge, held, is_draft=not is_last)))
+            learn = partial(self._knowledge, held, is_draft=not is_last)
+            if state:
+                state.previous = None  # Each holds a copy and its outputs on the whole pool.
+            yield (state := RoundState(held, learn, state))
             if is_last:
                 return
             more = self._ask(f"round-{number}", partial(self._next_queries, state))
             if len(more) == 0:
                 return
+            self._answered.append(more)
             held += more
 
     def final_copy(self, last: RoundState) -> Model:
@@ -112,32 +119,25 @@ class ExtractionLoop:
 
     def trusts_scores(self, held: Answered) -> bool:
         """A portfolio doubts scores that look perturbed, which the paper's attackers do not."""
-        return not (self._settings.distil and self._examples(held).look_perturbed)
+        return not (self._settings.distil and self.filters.examples(held).look_perturbed)
+
+    def final_notes(self, last: RoundState) -> list[StageNote]:
+        notes = self.filters.post_filter_note(last.held), self._boost_note(last)
+        return [note for note in notes if note]
 
     @cached_property
-    def scorer(self) -> FittedScorer:
+    def filters(self) -> Filters:
         settings = self._settings
-        learner = settings.supervised_learner(self._pool.task.inputs)
-        return settings.scorer.build(
-            ScorerContext(
-                self._pool,
-                self._initial,
-                self._noise,
-                learner,
-                settings.seed,
-                self._privileged.donor,
-                is_filter=settings.pre_filter or settings.boost,
-            )
+        context = ScorerContext(
+            self._pool,
+            self._initial,
+            self._outsider_answers(),
+            settings.supervised_learner(self._pool.task.inputs),
+            settings.seed,
+            self._privileged.donor,
+            is_filter=settings.pre_filter or settings.boost,
         )
-
-    def weighting(self, held: Answered) -> Weighting | None:
-        if not self._has_post_filter:
-            return None
-        # Made-up inputs come after the pool rows.
-        taken = self.scorer.of_victim(held.answers).is_member[: len(held.rows)]
-        noise = self._noise
-        passed = float(self.scorer.of_victim(noise).is_member.mean()) if len(noise) else None
-        return Weighting(ids=self._pool.ids(held.rows[taken]), noise_passed=passed)
+        return Filters(settings, context, self._answered, self._learner, self._cache)
 
     @cached_property
     def _initial(self) -> Answered:
@@ -150,20 +150,14 @@ class ExtractionLoop:
 
         return self._ask("initial", choose)
 
-    @cached_property
-    def _noise(self) -> Answers:
-        """The victim's answers to random inputs, which calibrate the Post-Filter."""
-        count, spec = self._settings.noise_queries, self._pool.task.inputs
-        if not (self._has_post_filter and count and self._oracle.remaining):
+    def _outsider_answers(self) -> Answers:
+        """They calibrate the Post-Filter, which answers without scores leave nothing to read."""
+        count, seed = self._settings.noise_queries, self._settings.seed
+        if self._initial.answers.are_labels_only or not (count and self._oracle.remaining):
             return Answers.join([])
         return self._oracle.ask(
-            "noise", lambda: Queries.made_up(spec.noise(count, self._stream("paid noise")))
+            "noise", lambda: Queries.made_up(outsiders_of(self._pool, count, seed))
         ).answers
-
-    @property
-    def _has_post_filter(self) -> bool:
-        """Answers without scores leave it nothing to read or to calibrate."""
-        return self._settings.post_filter and not self._initial.answers.are_labels_only
 
     def _ask(self, name: str, choose: Callable[[], Queries]) -> Answered:
         answered = self._oracle.ask(name, choose)
@@ -186,7 +180,7 @@ class ExtractionLoop:
         if settings.ideal and self._privileged.members is not None:
             shortlist = np.intersect1d(unqueried, self._privileged.members)
         elif settings.pre_filter:
-            shortlist = self.scorer.shortlist(knowledge, size, rng)
+            shortlist = self.filters.candidates(knowledge, size, rng)
         else:
             return unqueried
         if (missing := size - len(shortlist)) > 0:
@@ -199,11 +193,17 @@ class ExtractionLoop:
     def _unlabelled(self, last: RoundState) -> Unlabelled:
         """Boosting learns from the inferred members, and other methods from every unqueried row."""
         rows = np.setdiff1d(np.arange(len(self._pool)), last.held.rows)
-        if self._settings.boost and len(rows):
-            rows = self.scorer.of_copy(last.knowledge).members_by_class(
-                last.knowledge, BOOST_STEPS * self._settings.round_size, self._stream("members")
-            )
-        return Unlabelled(self._pool, rows)
+        if not (self._settings.boost and len(rows)):
+            return Unlabelled(self._pool, rows)
+        if (note := self._boost_note(last)) and note.stood_down:
+            return Unlabelled(self._pool, rows[:0])
+        return self.filters.unlabelled(last.knowledge)
+
+    def _boost_note(self, last: RoundState) -> StageNote | None:
+        if len(last.held.rows) == len(self._pool):
+            return None
+        before = last.previous
+        return self.filters.boost_note((lambda: before.knowledge) if before else None)
 
     def _knowledge(self, held: Answered, is_draft: bool) -> Knowledge:
         copy = self._cache.model(self._job(held, is_draft))
@@ -211,13 +211,5 @@ class ExtractionLoop:
 
     def _job(self, held: Answered, is_draft: bool) -> TrainingJob:
         learner = self._learner.base.draft if is_draft else self._learner.base
-        return TrainingJob(learner, self._examples(held), self._settings.seed, ("train", len(held)))
-
-    def _examples(self, held: Answered) -> Examples:
-        """The Post-Filter weighs inferred members up."""
-        weights = np.ones(len(held), np.float32)
-        if self._has_post_filter:
-            weights[self.scorer.of_victim(held.answers).is_member] = self._settings.member_weight
-        if self._settings.mean_one_weights:
-            weights /= weights.mean()
-        return Examples(self._pool.task, held.inputs, held.answers, weights)
+        examples = self.filters.examples(held)
+        return TrainingJob(learner, examples, self._settings.seed, ("train", len(held)))

@@ -10,7 +10,9 @@ import pyarrow.csv
 from attacker_client.client.journal_record import JournalRecord, ServiceMark, service_changes
 from attacker_client.client.oracle import Ending
 from attacker_client.extraction.settings import AttackSettings
+from attacker_client.extraction.stages import StageNote
 from attacker_client.scorers import MembershipVerdicts
+from attacker_client.scorers.outsiders import OutsiderKind
 from shared.config import StrictModel, differences
 from shared.datasets.pool import Pool
 from shared.errors import InputError
@@ -54,7 +56,7 @@ class Weighting(StrictModel):
     ids: list[str]
     """The pool rows that it took for members."""
     noise_passed: float | None
-    """The share of the paid noise that it would take too. Ties at 1.000 can make this large."""
+    """The share of the paid outsiders that it would take too. Ties at 1.000 can make this large."""
 
 
 class AttackOutcome(Record):
@@ -72,6 +74,16 @@ class AttackOutcome(Record):
     code: str | None = None
     """The digest of the code that trained the copies."""
     encoders: tuple[str, ...] = ()
+    outsiders: OutsiderKind | None = None
+    """What its filters took for non-members."""
+    stages: tuple[StageNote, ...] = ()
+
+    @property
+    def stand_in(self) -> str | None:
+        """In words, if the pool declared no outsiders."""
+        names = {"photographs": "letters and patches of photographs", "noise": "random inputs"}
+        name = names.get(self.outsiders or "")
+        return name and f"had no foreign rows to spare, and took {name} for non-members"
 
 
 def settings_used(folder: Path) -> AttackSettings:

@@ -17,6 +17,7 @@ from attacker_client.extraction.loop import ExtractionLoop, PrivilegedInputs
 from attacker_client.extraction.records import AttackOutcome, Round, RunRecord
 from attacker_client.extraction.settings import AttackSettings
 from attacker_client.extraction.stopwatch import Laps, Stopwatch
+from attacker_client.scorers.outsiders import outsider_kind
 from shared.datasets.pool import Pool
 from shared.files import content_key, file_digest, sole_use
 from shared.learning import hardware
@@ -91,7 +92,11 @@ def attack(
             encoders = EncoderCache(caches.encoders)
             loop = ExtractionLoop(oracle, pool, settings, privileged, cache, encoders, folder)
             outcome = _record(loop, oracle, stopwatch, folder)
-        outcome = outcome.replace(code=code, encoders=settings.encoders_for(pool.task.inputs.kind))
+        outcome = outcome.replace(
+            code=code,
+            encoders=settings.encoders_for(pool.task.inputs.kind),
+            outsiders=outsider_kind(pool) if settings.reads_outsiders else None,
+        )
         outcome.write(folder)
         shutil.rmtree(folder / _OWN_CHECKPOINTS, ignore_errors=True)
         return outcome
@@ -139,13 +144,16 @@ def _copy_from(
 def _record(
     loop: ExtractionLoop, oracle: Oracle, stopwatch: Stopwatch, folder: Path
 ) -> AttackOutcome:
-    rounds = []
+    rounds, notes = [], {}
     for state in loop.rounds():
+        if state.previous and (note := loop.filters.pre_filter_note(state.previous.knowledge)):
+            notes[note.finding] = note
         state.knowledge.copy.save_checkpoint(records.round_checkpoint(folder, oracle.spent))
         rounds.append(Round(queries=oracle.spent, seconds=stopwatch.lap(f"{oracle.spent}")))
     copy = loop.final_copy(state)
     seconds = stopwatch.lap(f"{oracle.spent} final")
-    records.write_members(folder, state.knowledge.pool, loop.scorer.of_copy(state.knowledge))
+    pool = state.knowledge.pool
+    records.write_members(folder, pool, loop.filters.scorer.of_copy(state.knowledge))
     copy.save_bundle(folder / records.COPY_FOLDER)
     return AttackOutcome(
         ending=oracle.stop or ("pool_spent" if oracle.remaining else "budget_spent"),
@@ -154,7 +162,8 @@ def _record(
         rounds=rounds,
         trusted_scores=loop.trusts_scores(state.held),
         hardware=hardware.describe(),
-        weighting=loop.weighting(state.held),
+        weighting=loop.filters.weighting(state.held),
+        stages=(*notes.values(), *loop.final_notes(state)),
     )
 
 

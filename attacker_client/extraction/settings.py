@@ -29,6 +29,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "post-filter": {"post_filter": True},
     "both-filters": _BOTH_FILTERS,
     "mexmi": _BOTH_FILTERS | {"boost": True},
+    "mexmi-paper": _BOTH_FILTERS | {"boost": True, "as_published": True},
     "mexmi-plus": {"strategy": "coverage", "doubling": True, "distil": {}},
     "ideal": {"ideal": True},
     "jbda": {"strategy": "jbda", "initial": 100},
@@ -54,6 +55,8 @@ class AttackSettings(StrictModel):
     mean_one_weights: bool = False
     """Rescale the weights, so that ω does not also raise the learning rate."""
     boost: bool = False
+    as_published: bool = Field(False, exclude_if=lambda chosen: not chosen)
+    """Keep all three stages, even those that do not help."""
     distil: DistillationSettings | None = None
     """Makes the copy a portfolio, whose network is distilled in this way."""
     effort: float = Field(1, ge=0.01, le=100)
@@ -142,6 +145,16 @@ class AttackSettings(StrictModel):
         if preset not in PRESETS:
             raise InputError(f"There is no preset '{preset}'; choose from {', '.join(PRESETS)}.")
         return parse(cls, defaults | PRESETS[preset] | changes, subject)
+
+    @property
+    def stages_on_trial(self) -> bool:
+        """With fewer than all three, an attacker is there to show what those stages do."""
+        return self.pre_filter and self.post_filter and self.boost and not self.as_published
+
+    @property
+    def reads_outsiders(self) -> bool:
+        is_steered = self.pre_filter or self.post_filter or self.boost
+        return is_steered and isinstance(self.scorer, Unsupervised)
 
     @property
     def round_size(self) -> int:

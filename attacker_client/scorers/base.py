@@ -48,7 +48,7 @@ class ScorerContext:
 
     pool: Pool
     initial: Answered
-    noise_answers: Answers
+    outsider_answers: Answers
     learner: Learner
     """For a shadow."""
     seed: int
@@ -67,6 +67,10 @@ class FittedScorer(ABC):
     def of_copy(self, knowledge: Knowledge) -> MembershipVerdicts:
         """Judge the whole pool by the copy's outputs, at no cost in queries."""
 
+    def for_shortlist(self, knowledge: Knowledge) -> MembershipVerdicts:
+        """The Pre-Filter's verdicts, before its shortlist is topped up."""
+        return self.of_copy(knowledge)
+
     @abstractmethod
     def shortlist(self, knowledge: Knowledge, step: int, rng: np.random.Generator) -> Indices:
         """Unqueried rows worth selecting from (the Pre-Filter)."""
@@ -84,7 +88,7 @@ class BaseScorer(StrictModel, ABC):
         return False
 
     def paid_queries(self, budget: int) -> int:
-        """How many noise inputs it must ask the victim about before it can judge answers."""
+        """How many outsiders it must ask the victim about before it can judge answers."""
         return 0
 
     @abstractmethod

@@ -26,7 +26,7 @@ def relevance(knowledge: Knowledge, inputs: Inputs, rng: np.random.Generator) ->
     expected = np.exp(knowledge.similarity(inputs, known) - 1) @ coefficients.astype(np.float32)
     threshold, separation = _best_split(expected)
     is_foreign = (expected <= threshold) & (separation > MIN_SEPARATION)
-    return np.where(is_foreign, FOREIGN_WEIGHT, 1).astype(np.float32)
+    return np.asarray(np.where(is_foreign, FOREIGN_WEIGHT, 1), np.float32)
 
 
 def _best_split(values: Floats) -> tuple[float, float]:

@@ -44,5 +44,9 @@ def attack(
         url, pool, out, preset=settings.pop("preset", preset), donor=donor, **settings
     )
     print(f"Spent {outcome.queries:,} of {budget:,} queries: {ENDINGS[outcome.ending]}.")
+    for note in filter(None, [outcome.stand_in]):
+        print(f"It {note}.")
+    for stage in outcome.stages:
+        print(f"It {stage.action}: {stage.reason}.")
     print(f"Copy: {out / records.COPY_FOLDER}")
     print(f"Inferred members: {out / records.MEMBERS_FILE}")

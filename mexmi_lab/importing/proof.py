@@ -29,7 +29,7 @@ def prove(record: BundleRecord, folder: Path, rows: Rows, options: ReadOptions) 
     chosen = _rows_to_try(rows, spec, options)
     raw = _raw_cells(rows, spec, options, chosen)
     expected = np.concatenate(
-        [_answer(owners_model, _row(raw, at), rows, number) for at, number in enumerate(chosen)]
+        [_answer(owners_model, _row(raw, at), rows, int(row)) for at, row in enumerate(chosen)]
     )
     spec = spec.replace(
         columns=[_closed_if_strict(c, owners_model, _row(raw, 0)) for c in spec.columns]
@@ -40,7 +40,7 @@ def prove(record: BundleRecord, folder: Path, rows: Rows, options: ReadOptions) 
     for inputs in (tables.read(rows, spec, options)[chosen], served.from_columns(raw)):
         gaps = np.abs(bundle.probabilities(inputs) - expected).max(axis=1)
         if len(wrong := np.flatnonzero(gaps > TOLERANCE)):
-            theirs, ours = _row(raw, wrong[0]), spec.cells(inputs[wrong[:1]])
+            theirs, ours = _row(raw, int(wrong[0])), spec.cells(inputs[wrong[:1]])
             changes = {
                 n: np.abs(owners_model(theirs | {n: ours[n]}) - expected[wrong[0]]).max()
                 for n in ours

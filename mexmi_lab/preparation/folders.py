@@ -196,6 +196,8 @@ def _mix_pool(
 ) -> tuple[Pool, Indices]:
     """The shuffled pool, with each row's origin."""
     own = np.concatenate([parts.victim[: setup.pool.members], parts.non_members])
-    inputs = np.concatenate([dataset.inputs[own], loading.foreign_inputs(dataset, setup, data)])
+    foreign, outsiders = loading.foreign_inputs(dataset, setup, data)
+    inputs = np.concatenate([dataset.inputs[own], foreign])
     order = stream(setup.seed, "pool").permutation(len(inputs))
-    return Pool.of(task, inputs[order]), np.repeat(list(Origin), setup.pool.counts)[order]
+    origins = np.repeat(list(Origin), setup.pool.counts)[order]
+    return Pool.of(task, inputs[order], outsiders), origins

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from attacker_client.client.v2_metadata import ModelCard
+from attacker_client.scorers.outsiders import OUTSIDERS
 from mexmi_lab.scenario.setup import OWN_TRAIN_SPLIT, Data, Setup
 from shared.datasets import (
     Dataset,
@@ -23,6 +24,8 @@ from shared.modalities.task import Task
 from shared.models.bundle import BundleRecord
 from shared.randomness import stream
 from shared.spelling import fold, label_text
+
+_FEWEST_OUTSIDERS = 100
 
 
 def data_digest(setup: Setup, folder: Path | None) -> str:
@@ -77,12 +80,15 @@ def load(
     return dataset
 
 
-def foreign_inputs(dataset: Dataset, setup: Setup, folder: Path | None) -> Inputs:
+def foreign_inputs(
+    dataset: Dataset, setup: Setup, folder: Path | None
+) -> tuple[Inputs, Inputs | None]:
+    """The pool's foreign rows, and further ones as its outsiders if enough are left."""
     wanted, spec, data = setup.pool.foreign, dataset.task.inputs, setup.data
-    if not (wanted and data.foreign):
-        return dataset.inputs[:0]
+    if not data.foreign:
+        return dataset.inputs[:0], None
     # A few spare rows make up for repeats, and for any that the victim's data also holds.
-    spare = wanted + wanted // 10 + 10
+    spare = wanted + wanted // 10 + 10 + OUTSIDERS
     inputs = load_foreign(data.foreign, folder, spec, data, spare, stream(setup.seed, "foreign"))
     names, firsts = np.unique(spec.fingerprints(inputs), return_index=True)
     distinct = np.sort(firsts[~np.isin(names, dataset.fingerprints)])
@@ -91,7 +97,8 @@ def foreign_inputs(dataset: Dataset, setup: Setup, folder: Path | None) -> Input
             f"pool.foreign asks for {wanted} rows, but {data.foreign} gives only "
             f"{len(distinct)} distinct ones."
         )
-    return inputs[distinct[:wanted]]
+    left = distinct[wanted : wanted + OUTSIDERS]
+    return inputs[distinct[:wanted]], inputs[left] if len(left) >= _FEWEST_OUTSIDERS else None
 
 
 def _marked(dataset: Dataset, trained_on: np.typing.NDArray[np.bool_]) -> Dataset:

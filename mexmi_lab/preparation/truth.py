@@ -1,6 +1,6 @@
 """The referee's folder: what neither the attacker nor the server may see."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from enum import IntEnum
 from pathlib import Path
 from typing import ClassVar, Self
@@ -98,7 +98,8 @@ class Truth:
             return pool, self.pool_origins
         strata = [np.flatnonzero(self.pool_origins == o)[: mix.counts[o]] for o in Origin]
         rows = np.sort(np.concatenate(strata))
-        return Pool(pool.task, pool.inputs[rows], pool.fingerprints[rows]), self.pool_origins[rows]
+        share = replace(pool, inputs=pool.inputs[rows], fingerprints=pool.fingerprints[rows])
+        return share, self.pool_origins[rows]
 
     def write(self, folder: Path) -> None:
         pack = self.record.task.inputs.pack

@@ -84,9 +84,20 @@ def assumptions(condition: Condition) -> list[str]:
     """What sets some attackers apart from those described at the top of the report."""
     notes = {name: runs[0].assumptions for name, runs in condition.by_attacker().items()}
     wary = dict.fromkeys(run.attacker for run in condition.runs if not run.trusted_scores)
-    return [f"{name} {note}." for name, each in notes.items() for note in each] + [
-        f"{name} suspected that the scores were perturbed, and used them only where they helped."
-        for name in wary
+    return [
+        *(f"{name} {note}." for name, each in notes.items() for note in each),
+        *(
+            f"{name} suspected that the scores were perturbed, and used them only where they "
+            "helped."
+            for name in wary
+        ),
+        *(
+            f"{name}{f', seed {run.seed},' if runs[1:] else ''} {note.action}: {note.reason}."
+            for name, runs in condition.by_attacker().items()
+            for run in runs
+            for note in run.stages
+            if note.stood_down or note.finding == "passed"
+        ),
     ]
 
 
@@ -112,7 +123,7 @@ def weightings(condition: Condition) -> Table:
                 percent([taken / asked if asked else None]) for (_, taken), (_, asked) in pairs
             ]
             rows.append([name, *shares, percent([run.noise_passed])])
-    return Table(["Attacker", "Of members", "Of non-members", "Of foreign", "Of noise"], rows)
+    return Table(["Attacker", "Of members", "Of non-members", "Of foreign", "Of outsiders"], rows)
 
 
 def membership(condition: Condition) -> Table:

@@ -123,7 +123,7 @@ class Referee:
             budget=run.settings.budget,
             keys=log and log.keys,
             settings=run.settings.model_dump(mode="json"),
-            assumptions=self._assumptions(settings, origins),
+            assumptions=[*self._assumptions(settings, origins), *filter(None, [outcome.stand_in])],
             pool=_mix(origins),
             hardware=outcome.hardware,
             code=outcome.code,
@@ -148,6 +148,7 @@ class Referee:
             on_errors=self._on_errors(says),
             agreement=pack(says == self.truth.test_says),
             key_odds=log.key_odds if log else (),
+            stages=outcome.stages,
         )
 
     def label_control(

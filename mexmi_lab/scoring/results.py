@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal
 from pydantic import Field
 
 from attacker_client.client.oracle import Ending
+from attacker_client.extraction.stages import StageNote
 from mexmi_lab.preparation.truth import TruthRecord
 from mexmi_lab.scenario.gate import Accept
 from mexmi_lab.scenario.schema import KeySupply
@@ -132,6 +133,7 @@ class RunResult(StrictModel):
     """The test rows on which the final copy agrees with the victim."""
     key_odds: tuple[float, ...] = ()
     """Each of its keys' log-likelihood ratio, for the test across keys."""
+    stages: tuple[StageNote, ...] = ()
 
     @property
     def peak_fidelity(self) -> float:

@@ -108,7 +108,7 @@ def load_foreign(
         own = ordered[(ordered >= start) & (ordered < start + len(part))] - start
         pieces.append(_inputs(part.take(own), spec, options))
         start += len(part)
-    return np.concatenate(pieces)[np.searchsorted(ordered, chosen)]
+    return np.asarray(np.concatenate(pieces)[np.searchsorted(ordered, chosen)])
 
 
 def _path_of(source: str, folder: Path | None) -> Path | None:

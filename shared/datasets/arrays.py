@@ -46,7 +46,7 @@ def _idx(path: Path) -> NDArray[Any]:
         if not content.startswith(_IDX_BYTES):
             raise ValueError
         shape = np.frombuffer(content, ">u4", content[3], 4)
-        return np.frombuffer(content, np.uint8, offset=4 + 4 * len(shape)).reshape(shape)
+        return np.frombuffer(content, np.uint8, offset=4 + 4 * len(shape)).reshape(shape.tolist())
     except (ValueError, IndexError, EOFError, gzip.BadGzipFile, zlib.error):
         raise InputError(f"{path} is not a whole IDX file of bytes.") from None
 

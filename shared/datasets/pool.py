@@ -17,6 +17,7 @@ from shared.modalities.task import Task
 from shared.protocols.answers import Indices
 
 _SAMPLE_BYTES = 256 << 20
+_OUTSIDERS_FILE = "outsiders.npy"
 
 
 class PoolRecord(Record):
@@ -33,31 +34,26 @@ class Pool:
     task: Task
     inputs: Inputs
     fingerprints: NDArray[np.uint64]
+    outsiders: Inputs | None = None
+    """Inputs apart from the pool that the victim presumably was not trained on."""
 
     def __len__(self) -> int:
         return len(self.inputs)
 
     @classmethod
-    def of(cls, task: Task, inputs: Inputs) -> Self:
-        return cls(task, inputs, task.inputs.fingerprints(inputs))
+    def of(cls, task: Task, inputs: Inputs, outsiders: Inputs | None = None) -> Self:
+        return cls(task, inputs, task.inputs.fingerprints(inputs), outsiders)
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        task = PoolRecord.read(folder).task
-        path, spec = folder / "inputs.npy", task.inputs
-        packed, expected = read_array(path), spec.pack(spec.noise(1, np.random.default_rng(0)))
-        if (packed.dtype, packed.shape[1:]) != (
-            expected.dtype,
-            expected.shape[1:],
-        ) or not packed.size:
-            raise InputError(
-                f"{path} holds {packed.dtype} of shape {packed.shape}, but {PoolRecord.filename} "
-                f"describes rows of {expected.dtype} of shape {expected.shape[1:]}."
-            )
-        return cls.of(task, spec.unpack(np.ascontiguousarray(packed)))
+        task, declared = PoolRecord.read(folder).task, folder / _OUTSIDERS_FILE
+        outsiders = _read_inputs(declared, task) if declared.exists() else None
+        return cls.of(task, _read_inputs(folder / "inputs.npy", task), outsiders)
 
     def write(self, folder: Path) -> None:
         write_array(folder / "inputs.npy", self.task.inputs.pack(self.inputs))
+        if self.outsiders is not None:
+            write_array(folder / _OUTSIDERS_FILE, self.task.inputs.pack(self.outsiders))
         PoolRecord(task=self.task).write(folder)
 
     @cached_property
@@ -82,3 +78,14 @@ class Pool:
     @cached_property
     def _row_of(self) -> dict[int, int]:
         return {value: row for row, value in enumerate(self.fingerprints.tolist())}
+
+
+def _read_inputs(path: Path, task: Task) -> Inputs:
+    spec, packed = task.inputs, read_array(path)
+    expected = spec.pack(spec.noise(1, np.random.default_rng(0)))
+    if (packed.dtype, packed.shape[1:]) != (expected.dtype, expected.shape[1:]) or not packed.size:
+        raise InputError(
+            f"{path} holds {packed.dtype} of shape {packed.shape}, but {PoolRecord.filename} "
+            f"describes rows of {expected.dtype} of shape {expected.shape[1:]}."
+        )
+    return spec.unpack(np.ascontiguousarray(packed))

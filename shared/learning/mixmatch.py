@@ -13,7 +13,6 @@ from shared.learning.networks import Classifier
 from shared.learning.supervised import NetworkLearner, training_set
 from shared.learning.training import shuffled_batches, to_device, train, weighted_cross_entropy
 
-BATCH = 32
 TEMPERATURE = 0.5
 MIXING_ALPHA = 0.75
 UNLABELLED_WEIGHT = 75
@@ -42,10 +41,11 @@ class MixMatch(Learner):
             return self.supervised.fit(examples, rng)
         spec, recipe = examples.task.inputs, self.supervised.recipe
         network = self.supervised.architecture.build(examples.task, rng)
-        steps = recipe.boost_steps(len(examples), spec, BATCH)
-        passes = steps * BATCH / len(examples)
-        labelled_batches = training_set(examples).batches(spec, BATCH, rng)
-        unlabelled_batches = shuffled_batches(len(unlabelled), BATCH, rng)
+        schedule = recipe.boost_schedule(len(examples), spec)
+        steps, batch = schedule.steps, schedule.batch_size
+        passes = steps * batch / len(examples)
+        labelled_batches = training_set(examples).batches(spec, batch, rng)
+        unlabelled_batches = shuffled_batches(len(unlabelled), batch, rng)
 
         def objective(network: Classifier, done: float) -> torch.Tensor:
             encoded, targets, weights = next(labelled_batches)

@@ -53,10 +53,9 @@ class FastRecipe(StrictModel):
             batch = max(8 * math.ceil(floor_factor * seen / steps / 8), SMALLEST_BATCH)
         return Schedule(steps, min(batch, self.batch_size))
 
-    def boost_steps(self, rows: int, inputs: Modality, batch_size: int) -> int:
-        """An epoch of boosting is two passes over the labelled rows."""
-        passes = 2 * (self.epochs or inputs.fast_epochs)
-        return max(passes * rows // batch_size + 1, self.schedule(rows, inputs).steps)
+    def boost_schedule(self, rows: int, inputs: Modality) -> Schedule:
+        """As long as plain training, so that boosting is not credited with more of that."""
+        return self.schedule(rows, inputs)
 
     def optimisers(self, network: nn.Module, inputs: Modality) -> list[torch.optim.Optimizer]:
         # Muon suits kernels whose scale a normalisation removes, and which read many channels.
@@ -85,9 +84,9 @@ class PaperRecipe(StrictModel):
     def schedule(self, rows: int, inputs: Modality) -> Schedule:
         return Schedule(self.epochs * math.ceil(rows / self.batch_size), self.batch_size)
 
-    def boost_steps(self, rows: int, inputs: Modality, batch_size: int) -> int:
-        """An epoch of boosting is three passes over the labelled rows."""
-        return 3 * self.schedule(rows, inputs).steps * self.batch_size // batch_size + 1
+    def boost_schedule(self, rows: int, inputs: Modality) -> Schedule:
+        """The paper's epoch of boosting is three passes over the labelled rows."""
+        return Schedule(3 * self.schedule(rows, inputs).steps, self.batch_size)
 
     def optimisers(self, network: nn.Module, inputs: Modality) -> list[torch.optim.Optimizer]:
         descent = torch.optim.SGD(

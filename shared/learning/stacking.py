@@ -102,4 +102,4 @@ def _regression_targets(examples: Examples) -> list[Floats]:
         targets += [targets_from(answers, classes, TEMPERATURE) - 1 / classes]
     if answers.are_labels_only or examples.look_perturbed:
         targets += [targets_from(answers.label_only(), classes) - 1 / classes]
-    return [target / max(target.std(), 1e-6) for target in targets]
+    return [target / max(float(target.std()), 1e-6) for target in targets]

@@ -109,7 +109,7 @@ class TableSpec(Modality):
         """A category goes by its name, since its index means nothing to another service."""
         read_as_numbers = {each.name for each in tensor_specs if each.dtype != "object"}
         cells = {
-            name: np.where(np.equal(values, None), "", values) if values.dtype == object else values  # type: ignore[call-overload]
+            name: np.where(np.equal(values, None), "", values) if values.dtype == object else values
             for name, values in self.cells(inputs).items()
         }
         for column, days in zip(self.columns, inputs.T, strict=True):

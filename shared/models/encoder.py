@@ -92,7 +92,7 @@ class Encoder:
         found: dict[int, Floats] = {}
         lengths = np.array([len(each) for each in tokens])
         for length in np.unique(lengths):
-            rows, size = np.flatnonzero(lengths == length), max(_TOKENS_AT_ONCE // length, 1)
+            rows, size = np.flatnonzero(lengths == length), max(_TOKENS_AT_ONCE // int(length), 1)
             for part in np.split(rows, range(size, len(rows), size)):
                 vectors = self._vectors(np.array([tokens[row] for row in part], np.int64))
                 found.update(zip(part.tolist(), vectors, strict=True))
