@@ -44,6 +44,7 @@ def scenario_for(lab, name):
         "attackers": {each: ATTACKERS[each] for each in options.attackers},
         "honest": {"clients": 1, "queries": 10},
         "target_fidelity": 1,
+        "label_control": False,
         "ml_leaks": name in ("modelarts", "cifar10"),
     }
     return lab.scenario(name, **tables | ({"pool": ALL_MEMBERS} if name == "cifar10" else {}))

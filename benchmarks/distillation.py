@@ -13,7 +13,6 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parents[1]))  # Opacus installs a `benchmarks` of its own.
 
-from attacker_client.client.connection import Connection
 from attacker_client.client.journal import Journal
 from attacker_client.client.query_all import query_all
 from benchmarks.ingredients import VARIANTS, copy_from
@@ -23,6 +22,7 @@ from mexmi_lab import api
 from mexmi_lab.preparation.truth import Truth
 from mexmi_lab.processes.deployment import LocalDeployment
 from mexmi_lab.scenario.schema import Defence
+from shared.client.connection import Connection
 from shared.datasets.pool import Pool
 from shared.learning.learner import Examples
 from shared.learning.training import predict

@@ -19,13 +19,13 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 sys.path.insert(0, str(Path(__file__).parents[1]))  # Opacus installs a `benchmarks` of its own.
 
 import mexmi_lab
-from attacker_client.client.connection import Connection
-from attacker_client.client.dialects import dialect_for
 from attacker_client.extraction.running import Caches, attack
 from attacker_client.extraction.settings import AttackSettings
 from benchmarks.real_victims import VICTIMS, looked_up, served
 from benchmarks.runs import Lab, conclude, spread
 from mexmi_lab.preparation.truth import Truth
+from shared.client.connection import Connection
+from shared.client.dialects import dialect_for
 from shared.datasets import ReadOptions, load_dataset
 from shared.datasets.pool import Pool
 from shared.files import content_key

@@ -8,8 +8,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from attacker_client.client.connection import Connection
-from attacker_client.client.dialects import dialect_for
+from shared.client.connection import Connection
+from shared.client.dialects import dialect_for
 from shared.learning.augmentation import augment
 from shared.learning.hardware import fast_precision
 from shared.learning.networks import default_network

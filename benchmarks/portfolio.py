@@ -11,13 +11,13 @@ from statistics import fmean
 
 sys.path.insert(0, str(Path(__file__).parents[1]))  # Opacus installs a `benchmarks` of its own.
 
-from attacker_client.client.connection import Connection
 from attacker_client.extraction.running import Caches, attack
 from attacker_client.extraction.settings import AttackSettings
 from benchmarks.runs import Lab, conclude, spread
 from mexmi_lab.preparation.truth import Truth
 from mexmi_lab.processes.deployment import LocalDeployment
 from mexmi_lab.scenario.schema import Defence
+from shared.client.connection import Connection
 from shared.datasets.pool import Pool
 from shared.files import content_key
 from shared.learning.encoder_cache import EncoderCache

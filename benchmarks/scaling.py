@@ -21,12 +21,12 @@ from sklearn.linear_model import LogisticRegression
 
 sys.path.insert(0, str(Path(__file__).parents[1]))  # Opacus installs a `benchmarks` of its own.
 
-from attacker_client.client.connection import Connection
-from attacker_client.client.dialects import dialect_for
 from attacker_client.client.oracle import Answered
 from attacker_client.scorers import Scorer, ScorerContext
 from attacker_client.strategies import Knowledge, Strategy
 from benchmarks.runs import conclude
+from shared.client.connection import Connection
+from shared.client.dialects import dialect_for
 from shared.datasets import ReadOptions, load_dataset
 from shared.datasets.pool import Pool
 from shared.learning.network_model import NetworkModel

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from attacker_client.client.connection import Auth
 from attacker_client.client.journal_record import ServiceMark
 from attacker_client.extraction import records
 from attacker_client.extraction import running as extraction
@@ -14,7 +13,6 @@ from attacker_client.extraction.loop import PrivilegedInputs
 from attacker_client.extraction.settings import AttackSettings
 from mexmi_lab.auditing import running
 from mexmi_lab.evaluation import running as evaluation
-from mexmi_lab.preparation import endpoint
 from mexmi_lab.preparation import folders as preparation
 from mexmi_lab.preparation.truth import TruthRecord
 from mexmi_lab.processes.jobs import CpuBudget
@@ -30,6 +28,8 @@ from mexmi_lab.scoring.referee import Referee
 from mexmi_lab.scoring.results import Condition, Results
 from mexmi_lab.study.record import StudyResults
 from mexmi_lab.study.running import run_study
+from shared.client import own_service
+from shared.client.connection import Auth
 from shared.config import parse
 from shared.datasets.pool import Pool
 from shared.errors import InputError
@@ -65,7 +65,9 @@ def evaluate(
             raise InputError("A study takes neither --only nor --scheduler.")
         write_study(found := run_study(loaded, Path(out), _path(data), CpuBudget(jobs)), Path(out))
         return found
-    with endpoint.signed_by(auth):
+    if (auth or scheduler) and any(each.victim.gateway for each in loaded.setups().values()):
+        raise InputError("A url with defences is served here: give no auth or scheduler.")
+    with own_service.signed_by(auth):
         cpus = CpuBudget(1 if auth else jobs)
         return evaluation.evaluate(loaded, Path(out), _path(data), only, cpus, scheduler)
 
@@ -75,7 +77,7 @@ def prepare(
 ) -> TruthRecord:
     """Write the `victim`, `pool` and `truth` folders of the scenario's first victim."""
     setup, *_ = with_victims(scenario).setups().values()
-    with endpoint.signed_by(auth):
+    with own_service.signed_by(auth):
         return preparation.prepare(setup, Path(out), _path(data))
 
 
@@ -94,8 +96,8 @@ def attack(
 
     `settings` are fields of `AttackSettings`, laid over the preset, and must include `budget`.
     """
-    api_key = api_key or endpoint.api_key()
-    with endpoint.signed_by(auth), endpoint.connect(url, api_key) as connection:
+    api_key = api_key or own_service.api_key()
+    with own_service.signed_by(auth), own_service.connect(url, api_key) as connection:
         chosen = AttackSettings.of(preset, {}, **settings)
         privileged = PrivilegedInputs(donor=Path(donor, WEIGHTS_FILE) if donor else None)
         service = ServiceMark.of(url, api_key)
@@ -130,10 +132,12 @@ def audit(
         (setup, *_), (api, *_) = scenario.setups().values(), scenario.all_defences().values()
         if chosen.encoders is None:
             chosen = chosen.replace(encoders=scenario.attack.get("encoders"))
-        with endpoint.signed_by(auth):
+        with own_service.signed_by(auth):
             prepared = preparation.prepare_cached(setup, Path(out), _path(data))
-    sources = running.Sources(url, api_key or endpoint.api_key(), _path(answers), _path(copy), api)
-    with endpoint.signed_by(auth):
+    sources = running.Sources(
+        url, api_key or own_service.api_key(), _path(answers), _path(copy), api
+    )
+    with own_service.signed_by(auth):
         found = running.audit(prepared, Path(out), chosen, sources, CpuBudget(jobs), _path(scores))
     write_audit(found, Path(out))
     return found

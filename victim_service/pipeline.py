@@ -6,7 +6,6 @@ import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 from queue import Empty, SimpleQueue
 
 import numpy as np
@@ -15,9 +14,10 @@ from shared.modalities import Inputs
 from shared.models.bundle import Bundle
 from shared.protocols.answers import Answers, Floats
 from victim_service.api.refusals import Reason, Refusal, ledger_unavailable
-from victim_service.ledger.charging import Charger, ChargeResult, ScoredRequest
+from victim_service.ledger.charging import Charged, Charger, ChargeResult, ScoredRequest
 from victim_service.ledger.database import LedgerError
 from victim_service.policy import AnswerPolicy
+from victim_service.policy.base import key_seeds
 from victim_service.process import cores
 
 SMALL_BATCH_ROWS = 12
@@ -42,13 +42,17 @@ class _Job:
 
 
 class Pipeline:
-    def __init__(self, model: Bundle, policy: AnswerPolicy, charger: Charger, threads: int) -> None:
+    def __init__(
+        self, model: Bundle, policy: AnswerPolicy, charger: Charger, threads: int, secret: bytes
+    ) -> None:
+        """`secret` seeds the perturbations that differ between keys."""
         self.ledger_failing = False
+        self._secret = secret
         self._model = model
         self._policy = policy
         self._charger = charger
         self._threads = threads
-        self._arrived: list[_Job] = []
+        self._arrived: list[tuple[_Job, Floats | None]] = []
         # Separate lanes keep small requests from waiting behind large ones.
         self._small: SimpleQueue[_Job] = SimpleQueue()
         self._large: SimpleQueue[_Job] = SimpleQueue()
@@ -65,19 +69,26 @@ class Pipeline:
         threading.Thread(target=self._commit_forever, daemon=True).start()
 
     def submit(
-        self, key_id: int, protocol: str, idempotency_key: str | None, inputs: Inputs
+        self,
+        key_id: int,
+        protocol: str,
+        idempotency_key: str | None,
+        inputs: Inputs,
+        scores: Floats | None = None,
     ) -> asyncio.Future[ChargeResult]:
+        """With `scores`, the model is not asked."""
         if not self._arrived:
             # Waking a thread once the loop has read all it can spares a fight for the interpreter.
             self._loop.call_soon(self._hand_over)
-        self._arrived.append(
-            _Job(key_id, protocol, idempotency_key, inputs, self._loop.create_future())
-        )
-        return self._arrived[-1].result
+        job = _Job(key_id, protocol, idempotency_key, inputs, self._loop.create_future())
+        self._arrived.append((job, scores))
+        return job.result
 
     def _hand_over(self) -> None:
-        for job in self._arrived:
+        for job in (job for job, scores in self._arrived if scores is None):
             (self._small if len(job.inputs) <= SMALL_BATCH_ROWS else self._large).put(job)
+        if scored := [(job, 0, scores) for job, scores in self._arrived if scores is not None]:
+            self._scored.put(scored)
         self._arrived.clear()
 
     def _score_forever(self, lane: SimpleQueue[_Job], batch_rows: int) -> None:
@@ -114,7 +125,7 @@ class Pipeline:
                 continue
             try:
                 settled = self._commit(jobs)
-                self.ledger_failing &= not any(isinstance(o, Answers) for _, o in settled)
+                self.ledger_failing &= not any(isinstance(o, Charged) for _, o in settled)
             except Exception as error:
                 log.error("commit failed: %s", error, exc_info=not isinstance(error, LedgerError))
                 self.ledger_failing = True
@@ -135,9 +146,13 @@ class Pipeline:
 
     def _commit(self, jobs: list[_Job]) -> list[tuple[_Job, ChargeResult]]:
         raw = np.concatenate([job.pieces[at] for job in jobs for at in sorted(job.pieces)])
-        inputs_of = partial(np.concatenate, [job.inputs for job in jobs])
-        with np.errstate(invalid="ignore"):  # Rows that are not finite are refused below.
-            served = self._policy.apply(raw, lambda: self._model.seeds(inputs_of()))
+        try:
+            served = self._served(jobs, raw)
+        except Exception as error:  # A plug-in can raise anything.
+            if jobs[1:]:
+                return [settled for job in jobs for settled in self._commit([job])]
+            log.error("the answer policy failed: %s", error, exc_info=True)
+            return [(jobs[0], Refusal(Reason.NO_ANSWER, "The answer policy failed on this input."))]
         finite = (np.isfinite(raw).all(axis=1) & np.isfinite(served.scores).all(axis=1)).tolist()
         pack = self._model.task.inputs.pack
         failed: list[tuple[_Job, ChargeResult]] = []
@@ -159,6 +174,17 @@ class Pipeline:
                 )
             )
         return failed + list(zip(sound, self._charger.commit(entries), strict=True))
+
+    def _served(self, jobs: list[_Job], raw: Floats) -> Answers:
+        def seeds() -> list[bytes]:
+            return self._model.seeds(np.concatenate([job.inputs for job in jobs]))
+
+        def seeds_by_key() -> list[bytes]:
+            spec, secret = self._model.task.inputs, self._secret
+            return [s for job in jobs for s in key_seeds(secret, job.key_id, spec, job.inputs)]
+
+        with np.errstate(invalid="ignore"):  # Rows that are not finite are refused afterwards.
+            return self._policy.apply(raw, seeds, seeds_by_key)
 
 
 def _deliver(settled: list[tuple[_Job, ChargeResult]]) -> None:

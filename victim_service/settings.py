@@ -1,9 +1,9 @@
 """Everything that decides how one server process behaves."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field, PositiveInt, field_validator
+from pydantic import Field, IPvAnyNetwork, PositiveInt, StringConstraints, field_validator
 
 from shared.config import StrictModel
 from victim_service.detectors import Confidence, DetectorSettings, Prada
@@ -12,6 +12,9 @@ from victim_service.ledger.served import left_by_server
 from victim_service.policy import AnswerPolicy
 
 Enforcement = Literal["alert", "degrade", "block"]
+
+UNJUDGED_ROWS = 16
+"""Under enforcement, a larger request is judged before it is answered."""
 
 _LAST_SERVED = "last_served"
 
@@ -43,6 +46,22 @@ class Detection(StrictModel):
         return self.replace(detectors=tuple(filter(None, detectors)))
 
 
+class Gateway(StrictModel):
+    upstream: str | None = Field(None, repr=False)
+    """Left out: the URL that the victim was prepared from."""
+    upstream_seconds: PositiveInt = 30
+    pass_through: tuple[Annotated[str, StringConstraints(pattern=r"^/[^?#\s]*$")], ...] = ()
+    """Paths that are forwarded as they are."""
+    watch_only: bool = False
+
+
+class Clients(StrictModel):
+    """Tells clients apart by a header that the owner's own gateway sets."""
+
+    header: Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_-]+$", to_lower=True)]
+    trusted: tuple[IPvAnyNetwork, ...] = Field(min_length=1)
+
+
 class ServiceSettings(StrictModel):
     victim: Path
     database: str = Field(repr=False)
@@ -52,6 +71,9 @@ class ServiceSettings(StrictModel):
     detection: Detection = Detection()
     limits: Limits = Limits()
     threads: PositiveInt = 1
+    gateway: Gateway | None = None
+    clients: Clients | None = None
+    mark_secrets: Path | None = None
 
 
 class LastServed(StrictModel):

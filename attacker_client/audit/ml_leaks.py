@@ -6,12 +6,12 @@ It is the yardstick for MExMI's claim that a copy gives membership away for noth
 from pathlib import Path
 from typing import ClassVar
 
-from attacker_client.client.connection import Connection
 from attacker_client.client.journal import Journal
 from attacker_client.client.journal_record import JournalRecord, new_run_id
 from attacker_client.client.query_all import query_all
 from attacker_client.extraction.records import write_members
 from attacker_client.scorers.unsupervised import judge_by_threshold
+from shared.client.connection import Connection
 from shared.datasets.pool import Pool
 from shared.files import sole_use
 from shared.randomness import stream

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from attacker_client.audit.audit_set import AuditSet
-from attacker_client.client.connection import Connection
 from attacker_client.client.journal import Journal
 from attacker_client.client.journal_record import AnswersRecord, ServiceMark, new_run_id
 from attacker_client.client.query_all import query_all
+from shared.client.connection import Connection
 from shared.files import sole_use
 from shared.modalities import Inputs
 from shared.protocols.answers import Answers

@@ -5,8 +5,8 @@ import secrets
 from pathlib import Path
 from typing import ClassVar, Self
 
-from attacker_client.client.connection import without_query
 from attacker_client.client.journal import JOURNAL_FILE, Journal
+from shared.client.connection import without_query
 from shared.config import StrictModel
 from shared.errors import InputError
 from shared.files import Record

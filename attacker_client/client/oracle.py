@@ -6,9 +6,9 @@ from typing import Literal
 
 import numpy as np
 
-from attacker_client.client.connection import Stopped, TooLarge
-from attacker_client.client.dialects import Dialect
 from attacker_client.client.journal import Journal
+from shared.client.connection import Stopped, TooLarge
+from shared.client.dialects import Dialect
 from shared.datasets.pool import Pool
 from shared.errors import InputError
 from shared.files import read_array, write_array

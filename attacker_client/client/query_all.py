@@ -7,10 +7,10 @@ from itertools import count
 
 import numpy as np
 
-from attacker_client.client.connection import Connection
-from attacker_client.client.dialects import dialect_for
 from attacker_client.client.journal import Journal
 from attacker_client.client.oracle import ENDINGS, Oracle, Queries
+from shared.client.connection import Connection
+from shared.client.dialects import dialect_for
 from shared.datasets.pool import Pool
 from shared.errors import MexmiError
 from shared.modalities import Inputs

@@ -79,21 +79,17 @@ class Filters:
             return note
         return self._post_filter_trial if self._is_tried(held) else untried("Post-Filter")
 
-    def boost_note(self, before_last: Callable[[], Knowledge] | None) -> StageNote | None:
-        """Tried on the last round's answers, by copies made without them."""
+    def boost_note(self, last: Knowledge) -> StageNote | None:
         if not self._settings.stages_on_trial:
             return None
-        if before_last is None:
+        if not self._is_tried(last.held):
             return untried("boosting")
-        earlier, last = before_last(), self._rounds[-1]
-        # The round's own copy chose those rows for being unsure of them, so another stands in.
-        plain = self._job(self.examples(earlier.held))
-        pool = self.unlabelled(earlier)
-        examples = replace(
-            plain.examples, unlabelled=replace(pool, rows=np.setdiff1d(pool.rows, last.rows))
-        )
+        first, second = self._rounds[:2]
+        plain = self._job(self._examples(first, False))
+        members = self.unlabelled(replace(last, held=first + second, copy=self._cache.model(plain)))
+        examples = replace(plain.examples, unlabelled=members)
         boosted = TrainingJob(self._learner, examples, plain.seed, ("trial", "boost"), plain)
-        return Trial("boosting", self._model(boosted), self._model(plain), last).run()
+        return Trial("boosting", self._model(boosted), self._model(plain), second).run()
 
     def examples(self, held: Answered) -> Examples:
         note = self.post_filter_note(held)
@@ -148,6 +144,7 @@ class Filters:
         return Examples(self._pool.task, held.inputs, held.answers, weights)
 
     def _job(self, examples: Examples) -> TrainingJob:
+        """Not a round's own copy, which chose the next rows for being unsure of them."""
         return TrainingJob(self._learner.base, examples, self._settings.seed, ("trial",))
 
     def _model(self, job: TrainingJob) -> Callable[[], Model]:

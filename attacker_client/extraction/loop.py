@@ -50,13 +50,12 @@ class PrivilegedInputs:
             borrow_early_layers(learner.architecture.build(task, stream(0)), self.donor)
 
 
-@dataclass
+@dataclass(frozen=True)
 class RoundState:
     """The answers held after a round. Its copy is trained only if something reads it."""
 
     held: Answered
     learn: Callable[[], Knowledge]
-    previous: "RoundState | None"
 
     @cached_property
     def knowledge(self) -> Knowledge:
@@ -88,19 +87,18 @@ class ExtractionLoop:
         # Each purpose and round draws from a stream of its own, so a run resumes exactly.
         self._stream = partial(stream, settings.seed)
         self._answered: list[Answered] = []
+        self._boosting: StageNote | None = None
 
     def rounds(self) -> Iterator[RoundState]:
         oracle, strategy = self._oracle, self._settings.strategy
-        held, state = self._initial, None
+        held = self._initial
         self._answered[:] = [held]
         _ = self.filters  # Their calibration is bought before the first copy is trained.
         for number in itertools.count(1):
             has_more = len(held.rows) < len(self._pool) or strategy.makes_up(self._pool.task.inputs)
             is_last = not (has_more and oracle.remaining)
             learn = partial(self._knowledge, held, is_draft=not is_last)
-            if state:
-                state.previous = None  # Each holds a copy and its outputs on the whole pool.
-            yield (state := RoundState(held, learn, state))
+            yield (state := RoundState(held, learn))
             if is_last:
                 return
             more = self._ask(f"round-{number}", partial(self._next_queries, state))
@@ -202,8 +200,9 @@ class ExtractionLoop:
     def _boost_note(self, last: RoundState) -> StageNote | None:
         if len(last.held.rows) == len(self._pool):
             return None
-        before = last.previous
-        return self.filters.boost_note((lambda: before.knowledge) if before else None)
+        if self._boosting is None and self._settings.stages_on_trial:
+            self._boosting = self.filters.boost_note(last.knowledge)
+        return self._boosting
 
     def _knowledge(self, held: Answered, is_draft: bool) -> Knowledge:
         copy = self._cache.model(self._job(held, is_draft))

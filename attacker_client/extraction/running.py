@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from attacker_client.client.connection import Connection
-from attacker_client.client.dialects import Dialect, dialect_for
 from attacker_client.client.journal import Journal
 from attacker_client.client.journal_record import ServiceMark, new_run_id
 from attacker_client.client.oracle import Oracle
@@ -18,6 +16,8 @@ from attacker_client.extraction.records import AttackOutcome, Round, RunRecord
 from attacker_client.extraction.settings import AttackSettings
 from attacker_client.extraction.stopwatch import Laps, Stopwatch
 from attacker_client.scorers.outsiders import outsider_kind
+from shared.client.connection import Connection
+from shared.client.dialects import Dialect, dialect_for
 from shared.datasets.pool import Pool
 from shared.files import content_key, file_digest, sole_use
 from shared.learning import hardware
@@ -78,7 +78,7 @@ def attack(
                 return earlier
         cache = CheckpointCache(caches.checkpoints)
         with track(description, settings.budget) as advance:
-            dialects = [dialect_for(c, pool.task, settings.largest_batches) for c in connections]
+            dialects = [dialect_for(c, pool.task, settings.batch_rows) for c in connections]
             oracle = Oracle(
                 dialects,
                 Journal(folder),
@@ -144,10 +144,11 @@ def _copy_from(
 def _record(
     loop: ExtractionLoop, oracle: Oracle, stopwatch: Stopwatch, folder: Path
 ) -> AttackOutcome:
-    rounds, notes = [], {}
+    rounds, notes, previous = [], {}, None
     for state in loop.rounds():
-        if state.previous and (note := loop.filters.pre_filter_note(state.previous.knowledge)):
+        if previous and (note := loop.filters.pre_filter_note(previous)):
             notes[note.finding] = note
+        previous = state.knowledge
         state.knowledge.copy.save_checkpoint(records.round_checkpoint(folder, oracle.spent))
         rounds.append(Round(queries=oracle.spent, seconds=stopwatch.lap(f"{oracle.spent}")))
     copy = loop.final_copy(state)

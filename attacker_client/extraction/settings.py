@@ -65,8 +65,8 @@ class AttackSettings(StrictModel):
     """A portfolio's members. Left out: all that suit the input."""
     encoders: tuple[str, ...] | None = Field(None, exclude_if=is_unset)
     """A portfolio's public encoders, by name or folder. Left out: two for images or text."""
-    largest_batches: bool = Field(False, exclude_if=lambda chosen: not chosen)
-    """Send as many rows in a request as the service takes."""
+    batch_rows: int | None = Field(None, ge=1, le=4096, exclude_if=is_unset)
+    """The most in a request. Left out: 256."""
     spare_keys: bool = Field(False, exclude_if=lambda chosen: not chosen)
     """Use a key until it is refused, in place of spreading the queries over all keys."""
     ensemble: int = Field(1, ge=1, le=32)

@@ -30,7 +30,8 @@ def _groups(rows: Rows, name: str) -> Groups:
     column = rows.column(name, "correct `by`.")
     found = tables.distinct(rows, name)
     if len(found.cells) <= MOST_NUMBERS or cells.kind_of(column) != "number":
-        return np.take([cells.cleaned(cell) or MISSING for cell in found.cells], found.codes)
+        names = [cells.cleaned(cell) or MISSING for cell in found.cells]
+        return np.asarray(np.take(names, found.codes))
     numbers = tables.numbers(rows, [name], ReadOptions())[name]
     edges = np.unique(np.nanquantile(numbers, [0.25, 0.5, 0.75], method="lower"))
     names = [f"up to {edges[0]:g}", *(f"over {a:g}, up to {b:g}" for a, b in pairwise(edges))]

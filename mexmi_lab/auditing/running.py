@@ -14,7 +14,6 @@ from attacker_client.audit import targets
 from attacker_client.audit.attacks import MembershipScores, run_attacks
 from attacker_client.audit.audit_set import AuditSet
 from attacker_client.audit.signals import AttackInputs, Policy
-from attacker_client.client.connection import Connection
 from attacker_client.client.journal import Journal
 from attacker_client.client.journal_record import AnswersRecord, ServiceMark, new_run_id
 from attacker_client.extraction.records import COPY_FOLDER, MEMBERS_FILE, AttackOutcome
@@ -24,7 +23,6 @@ from mexmi_lab.auditing.candidates import Candidates, draw, matched
 from mexmi_lab.auditing.groups import by_column
 from mexmi_lab.auditing.references import Workshop
 from mexmi_lab.auditing.scores_file import write_scores
-from mexmi_lab.preparation import endpoint
 from mexmi_lab.preparation.folders import MODELS, POOL, TRUTH, VICTIM
 from mexmi_lab.preparation.freshness import set_aside_if_changed
 from mexmi_lab.preparation.records import read_records
@@ -34,10 +32,12 @@ from mexmi_lab.processes.jobs import CpuBudget
 from mexmi_lab.scenario.audit_settings import AuditSettings
 from mexmi_lab.scenario.schema import Defence
 from mexmi_lab.scoring.audit_results import Audit, Target
+from shared.client import own_service
+from shared.client.connection import own_server
 from shared.datasets.pool import Pool
 from shared.errors import InputError
 from shared.files import content_key
-from shared.models.bundle import Bundle, BundleRecord
+from shared.models.bundle import Bundle
 from shared.protocols.answers import Answers
 from shared.provenance import provenance
 
@@ -181,9 +181,10 @@ def _from_service(
 ) -> _Obtained:
     policy = None
     with ExitStack() as stack:
-        if url := sources.url or record.setup.victim.url:
+        victim = record.setup.victim
+        if url := sources.url or (victim.url if victim.is_asked_directly else None):
             mark = ServiceMark.of(url, sources.api_key)
-            connection = endpoint.connect(url, sources.api_key)
+            connection = own_service.connect(url, sources.api_key)
         else:
             defence = (sources.api or Defence()).answers_only
             policy = defence.policy.apply
@@ -192,7 +193,7 @@ def _from_service(
             mark = ServiceMark.of(f"victim {local}", local)
             deployment = stack.enter_context(LocalDeployment.open(prepared / VICTIM, defence, out))
             (key,) = deployment.keys_for("audit", 1)
-            connection = Connection(stack.enter_context(deployment.served()), key)
+            connection = own_server(stack.enter_context(deployment.served()), key)
         stack.enter_context(connection)
         if url and Journal(out / ANSWERS).answered:
             AnswersRecord(run_id=new_run_id(), service=mark).begin(out / ANSWERS)
@@ -218,7 +219,7 @@ def _from_copy(audit_set: AuditSet, folder: Path) -> _Obtained:
 
 
 def _is_another_model(prepared: Path, audit_set: AuditSet, target: _Obtained) -> bool:
-    if not (target.should_match_victim and BundleRecord.exists(prepared / VICTIM)):
+    if not (target.should_match_victim and TruthRecord.read(prepared / TRUTH).model_digest):
         return False
     expected = Bundle(prepared / VICTIM).probabilities(audit_set.inputs[:500]).argmax(axis=1)
     return bool((expected != target.outputs.views[0].labels[:500, 0]).mean() > 0.02)

@@ -26,6 +26,12 @@ Detectors = Annotated[
     list[str] | None,
     typer.Option("--detector", help="prada, confidence, none or a TOML table; repeatable."),
 ]
+MarkSecretsFile = Annotated[
+    Path | None,
+    typer.Option(
+        envvar="MEXMI_MARK_SECRETS", help="The marks' secrets. Default: a file beside the ledger."
+    ),
+]
 DataFolder = Annotated[
     Path | None,
     typer.Option("--data", help="Folder that holds named data sets. Default: download them."),

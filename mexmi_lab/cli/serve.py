@@ -2,7 +2,7 @@
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -12,6 +12,7 @@ from mexmi_lab.cli.options import (
     DatabaseUrl,
     Delta,
     Detectors,
+    MarkSecretsFile,
     begin_training,
     choices_from,
     detectors_from,
@@ -21,7 +22,8 @@ from shared.environment import secret_from
 
 def serve(
     victim: Annotated[
-        Path | None, typer.Argument(help="A model bundle. Default: the demo's.")
+        Path | None,
+        typer.Argument(help="A bundle, or a victim prepared from a URL. Default: the demo's."),
     ] = None,
     host: Annotated[str, typer.Option(help="Address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
@@ -32,7 +34,7 @@ def serve(
     quota: Annotated[int | None, typer.Option(min=0, help="Queries for the first key.")] = None,
     perturb: Annotated[
         list[str] | None,
-        typer.Option(help="noise, reverse-sigmoid, modelguard or a TOML table; repeatable."),
+        typer.Option(help="mark, noise, reverse-sigmoid, modelguard or a TOML table; repeatable."),
     ] = None,
     publish: Annotated[
         list[str] | None,
@@ -50,19 +52,40 @@ def serve(
     max_queue: Annotated[int, typer.Option(min=1, help="Most waiting requests a key.")] = 512,
     max_seconds: Annotated[int, typer.Option(min=1, help="Longest a request may take.")] = 120,
     detector_memory_mb: Annotated[int, typer.Option(min=1, help="For all keys together.")] = 1024,
+    mark_secrets: MarkSecretsFile = None,
+    client_header: Annotated[
+        str | None, typer.Option(help="Names the client, as your own gateway sets it.")
+    ] = None,
+    trusted_proxy: Annotated[
+        list[str] | None, typer.Option(help="An address or network that may set it; repeatable.")
+    ] = None,
+    upstream: Annotated[
+        str | None, typer.Option(envvar="MEXMI_UPSTREAM", help="Gateway: the service's URL now.")
+    ] = None,
+    upstream_seconds: Annotated[
+        int | None, typer.Option(min=1, help="Gateway: the longest to wait for it. Default: 30.")
+    ] = None,
+    pass_through: Annotated[
+        list[str] | None, typer.Option(help="Gateway: a path to forward undefended; repeatable.")
+    ] = None,
+    watch_only: Annotated[
+        bool, typer.Option("--watch-only", help="Gateway: change nothing and refuse nothing.")
+    ] = False,
 ) -> None:
-    """Serve a model as `victim`, logging every query.
+    """Serve a model as `victim`, or stand in front of a service, logging every query.
 
     MEXMI_API_KEY and MEXMI_ADMIN_KEY, if set, become the first key and the admin key.
-    Otherwise they are made and shown once.
+    Otherwise they are made and shown once. A gateway's own key is MEXMI_UPSTREAM_KEY.
+    Alerts go to MEXMI_WEBHOOK_URL, signed with MEXMI_WEBHOOK_SECRET.
     """
     from mexmi_lab.cli import welcome
     from shared.config import parse
     from shared.errors import InputError
+    from shared.models.runtimes.upstream import UpstreamRecord
     from victim_service.process import cores, server
     from victim_service.settings import ServiceSettings
 
-    fields = {
+    fields: dict[str, Any] = {
         "victim": victim or DEMO_FOLDER / "victim",
         "database": database,
         "publish": publish or (),
@@ -84,7 +107,20 @@ def serve(
             "detector_memory_mb": detector_memory_mb,
         },
         "threads": threads or max(cores.available() // workers, 1),
+        "mark_secrets": mark_secrets,
     }
+    if bool(client_header) != bool(trusted_proxy):
+        raise InputError("--client-header and --trusted-proxy each need the other.")
+    if client_header:
+        fields["clients"] = {"header": client_header, "trusted": trusted_proxy}
+    relaying = {
+        "upstream": upstream,
+        "upstream_seconds": upstream_seconds,
+        "pass_through": pass_through,
+        "watch_only": watch_only,
+    }
+    if any(relaying.values()) or (victim and UpstreamRecord.exists(victim)):
+        fields["gateway"] = {name: value for name, value in relaying.items() if value}
     settings = parse(ServiceSettings, fields, "The options")
     if victim is None and not settings.victim.exists():
         _prepare_demo()
@@ -93,7 +129,7 @@ def serve(
         for kind in {d.kind for d in asked} - {d.kind for d in settings.detection.detectors}:
             if detector:
                 raise InputError(f"The detector {kind} needs a victim prepared with honest inputs.")
-            print(f"The detector {kind} is off: this bundle has no honest inputs to calibrate it.")
+            print(f"The detector {kind} is off: this victim has no honest answers to calibrate it.")
         keys = welcome.first_keys(
             settings.database,
             secret_from("MEXMI_API_KEY"),
@@ -102,7 +138,7 @@ def serve(
             always_new=victim is None,
         )
         url = server.url_of(listener)
-        print(welcome.banner(settings.victim, url, keys, Path(scratch)), flush=True)
+        print(welcome.banner(settings, url, keys, Path(scratch)), flush=True)
         server.run(settings, listener, workers)
 
 

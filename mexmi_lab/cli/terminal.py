@@ -68,17 +68,21 @@ def print_plan(scenario: Scenario, only: Sequence[str]) -> None:
         ],
     )
     # Only the referee's own questions to a real service lie outside the cells.
-    tests = (scenario.splits.test or 0) if scenario.has_url else 0
+    tests = (scenario.splits.test or 0) + scenario.splits.calibration if scenario.has_url else 0
     prices = {name: defence.price / 1000 for name, defence in scenario.all_defences().items()}
     counts = [(e.cell.queries or 0, prices[e.defence]) for e in entries if e.defence]
     counts.append((tests, max(prices.values())))
     worth = sum(queries * price for queries, price in counts)
     priced = f", worth {money(worth, scenario.currency)} at the scenario's prices" if worth else ""
     print(f"{len(entries)} cells; at most {sum(q for q, _ in counts):,} queries{priced}.")
-    if any(entry.cell.queries is None for entry in entries) or (scenario.has_url and not tests):
+    if any(entry.cell.queries is None for entry in entries) or (
+        scenario.has_url and not scenario.splits.test
+    ):
         print("That leaves out the queries whose number is set by the data.")
     if not scenario.has_url:
         print("They all go to servers on this machine, so nothing is paid.")
+    elif not scenario.asks_directly:
+        print("The service is asked once about each distinct input, which is usually far fewer.")
 
 
 def print_comparison(found: Comparison) -> None:

@@ -7,13 +7,18 @@ from pathlib import Path
 import numpy as np
 import orjson
 
+from shared.client.connection import without_query
 from shared.config import parse
 from shared.errors import InputError
 from shared.files import write_bytes
 from shared.modalities.task import MODEL_NAME
 from shared.models.bundle import BundleRecord
+from shared.models.runtimes.upstream import UpstreamRecord
+from victim_service.gateway import abilities
 from victim_service.ledger.accounts import Accounts, NewKey, Terms, new_secret
 from victim_service.ledger.database import Database
+from victim_service.marks import MarkSecrets, commitment_to
+from victim_service.settings import ServiceSettings
 
 
 @dataclass(frozen=True)
@@ -48,19 +53,39 @@ def first_keys(
     return MadeKeys(made_api, made_admin)
 
 
-def banner(victim: Path, url: str, keys: MadeKeys, scratch: Path) -> str:
+def banner(settings: ServiceSettings, url: str, keys: MadeKeys, scratch: Path) -> str:
     """The `curl` line reads its sample input from a file that is written in `scratch`."""
-    lines = [f"Serving model '{MODEL_NAME}' at {url} (console: /admin, API reference: /docs)"]
+    victim, lines = settings.victim, [_opening(settings, url)]
+    if settings.mark_secrets:
+        commitment = commitment_to(MarkSecrets.load(settings.mark_secrets).latest)
+        lines += [
+            f"Marks' commitment, to publish now: {commitment}",
+            f"Back up {settings.mark_secrets} and keep it secret: tracing needs it.",
+        ]
     if keys.api:
         lines.append(f"API key, shown only now:   {keys.api}")
     if keys.admin:
         lines.append(f"Admin key, shown only now: {keys.admin}")
+    if settings.gateway:
+        return "\n".join([*lines, "Clients keep their path and format, and change only the host."])
     header = (
         shlex.quote(f"X-Auth-Token: {keys.api}") if keys.api else '"X-Auth-Token: $MEXMI_API_KEY"'
     )
     route = shlex.quote(f"{url}/v1/infers/{MODEL_NAME}")
     lines += ["Try it:", f"curl -H {header} {_sample_arguments(victim, scratch)} {route}"]
     return "\n".join(lines)
+
+
+def _opening(settings: ServiceSettings, url: str) -> str:
+    if not (gateway := settings.gateway):
+        return f"Serving model '{MODEL_NAME}' at {url} (console: /admin, API reference: /docs)"
+    upstream = without_query(gateway.upstream or UpstreamRecord.read(settings.victim).url)
+    acts = "It only watches" if gateway.watch_only else f"Answers: {settings.policy.describe()}"
+    detectors = ", ".join(each.kind for each in settings.detection.detectors) or "none"
+    return (
+        f"Serving a gateway to {upstream} at {url} (console: /admin)\n"
+        f"{abilities.describe(BundleRecord.read(settings.victim))}\n{acts}. Detectors: {detectors}."
+    )
 
 
 def _sample_arguments(victim: Path, scratch: Path) -> str:

@@ -13,13 +13,11 @@ from typing import ClassVar
 import numpy as np
 
 from attacker_client.audit.ml_leaks import NOISE_QUERIES, infer_members
-from attacker_client.client.connection import Connection
 from attacker_client.extraction.loop import PrivilegedInputs
 from attacker_client.extraction.running import Caches, attack, code_of
 from attacker_client.extraction.settings import AttackSettings
 from mexmi_lab.auditing import running
 from mexmi_lab.evaluation import honest
-from mexmi_lab.preparation import endpoint
 from mexmi_lab.preparation.donors import donor_for
 from mexmi_lab.preparation.folders import POOL, TRUTH, VICTIM
 from mexmi_lab.preparation.truth import Origin, Truth, TruthRecord
@@ -37,6 +35,8 @@ from mexmi_lab.scoring.results import (
     LabelControl,
     RunResult,
 )
+from shared.client import own_service
+from shared.client.connection import Connection, own_server
 from shared.config import StrictModel
 from shared.datasets.pool import Pool
 from shared.files import content_key
@@ -77,7 +77,7 @@ class Cell(ABC):
     @contextmanager
     def _deployment(self, prepared: Path, folder: Path) -> Iterator[LocalDeployment | None]:
         """None for an endpoint."""
-        if self.setup.victim.url:
+        if self.setup.victim.is_asked_directly:
             yield None
             return
         with LocalDeployment.open(prepared / VICTIM, self.defence, folder) as deployment:
@@ -93,13 +93,13 @@ class Cell(ABC):
                     deployment.keys_for("attacker", keys),
                     stack.enter_context(deployment.served()),
                 )
-                yield [stack.enter_context(Connection(url, secret)) for secret in secrets]
+                yield [stack.enter_context(own_server(url, secret)) for secret in secrets]
             else:
-                yield [stack.enter_context(endpoint.connect(str(self.setup.victim.url)))]
+                yield [stack.enter_context(own_service.connect(str(self.setup.victim.url)))]
 
     def _work_key(self, record: TruthRecord, *parts: StrictModel | str | int) -> str:
         # A local server's answers cost nothing, and depend on the code that serves them.
-        served_by = _PAID_ANSWERS if self.setup.victim.url else self._code()
+        served_by = _PAID_ANSWERS if self.setup.victim.is_asked_directly else self._code()
         return content_key(served_by, record.key, self.defence.replace(price=0.0), *parts)
 
     def _code(self) -> str:
@@ -291,5 +291,5 @@ class AuditCell(Cell):
         running.train_ahead(prepared, self.settings, models, cpus)
 
     def run(self, prepared: Path, folder: Path, checkpoints: Path) -> Audit:
-        sources = running.Sources(api_key=endpoint.api_key(), api=self.defence)
+        sources = running.Sources(api_key=own_service.api_key(), api=self.defence)
         return running.audit(prepared, folder, self.settings, sources, CpuBudget(1))

@@ -61,7 +61,7 @@ def conditions_of(
                 description=_describe(defence, record),
                 api=_changes_in(defence),
                 price=defence.price,
-                keys=None if record.setup.victim.url else scenario.keys,
+                keys=None if record.setup.victim.is_asked_directly else scenario.keys,
                 controls=tuple(each for each in found if isinstance(each, LabelControl)),
                 prepared=record.shareable(),
                 test_digest=content_key(record.task.inputs.fingerprints(truth.test_inputs)),
@@ -89,7 +89,7 @@ def _changes_in(defence: Defence) -> dict[str, object]:
 
 
 def _describe(defence: Defence, record: TruthRecord) -> str:
-    if record.setup.victim.url:
+    if record.setup.victim.is_asked_directly:
         return "your own service"
     uncalibrated = defence.detectors and not record.setup.splits.calibration
     return defence.describe() + (

@@ -10,8 +10,6 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from attacker_client.client.connection import Connection, Stopped
-from attacker_client.client.dialects import dialect_for
 from mexmi_lab.preparation.folders import TRUTH, VICTIM
 from mexmi_lab.preparation.truth import Truth
 from mexmi_lab.processes.deployment import LocalDeployment
@@ -19,6 +17,8 @@ from mexmi_lab.scenario.schema import Honest
 from mexmi_lab.scoring.intervals import Interval, Z, mean_of, proportion
 from mexmi_lab.scoring.log_review import evidence_of
 from mexmi_lab.scoring.results import HonestCost, HonestReplay
+from shared.client.connection import Stopped, own_server
+from shared.client.dialects import dialect_for
 from shared.files import content_key, read_array, write_array
 from shared.learning.hardware import describe
 from shared.modalities import Inputs
@@ -119,7 +119,7 @@ def _cost_of(
 
 def _send(url: str, key: str, traffic: Traffic, rows: Indices, timed: int) -> ClientSession:
     parts, seconds, done = [], [], 0
-    with Connection(url, key) as connection, suppress(Stopped):
+    with own_server(url, key) as connection, suppress(Stopped):
         dialect = dialect_for(connection, traffic.task)
         while done < len(rows):
             size = (

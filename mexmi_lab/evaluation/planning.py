@@ -13,9 +13,7 @@ from mexmi_lab.evaluation.cells import (
     ReplayCell,
 )
 from mexmi_lab.scenario.schema import Attacker, Defence, Scenario
-
-SAFE_SHARE = 25
-"""A key that sends no more than this gains nothing from sending it at once."""
+from victim_service.settings import UNJUDGED_ROWS
 
 
 @dataclass(frozen=True)
@@ -34,20 +32,19 @@ def plan(scenario: Scenario, only: Sequence[str] = ()) -> list[PlannedCell]:
         planned += [
             PlannedCell(victim, None, ControlCell(setup, Defence(), run), run in chosen)
             for run in _controlled(portfolios, runs)
+            if scenario.label_control
         ]
         for name, defence in scenario.all_defences().items():
             cells: list[tuple[Cell, bool]] = []
             for run in runs:
                 # The price is searched for with the strongest attackers, since each try costs time.
                 target = scenario.target_fidelity if run in (portfolios or runs) else None
-                variants = [run, *_adaptations(run, defence)] if run in portfolios else [run]
-                cells += [
-                    (AttackCell(setup, defence, each, target), run in chosen) for each in variants
-                ]
-            if not setup.victim.url:
+                cell = AttackCell(setup, defence, _adapted(run, defence), target)
+                cells.append((cell, run in chosen))
+            if not setup.victim.is_asked_directly:
                 clients = scenario.honest.replace(replayed=None)
                 cells.append((HonestCell(setup, defence, clients), True))
-            if defence.detectors and not setup.victim.url:
+            if defence.detectors and not setup.victim.is_asked_directly:
                 many = scenario.honest.replace(clients=1, replayed=scenario.replayed_clients)
                 cells.append((ReplayCell(setup, Defence(detectors=defence.detectors), many), True))
             if audit := scenario.audit_settings:
@@ -58,13 +55,11 @@ def plan(scenario: Scenario, only: Sequence[str] = ()) -> list[PlannedCell]:
     return planned
 
 
-def _adaptations(run: Attacker, defence: Defence) -> list[Attacker]:
-    """The request that trips an alarm is still answered, so each key may as well send one."""
-    budget = run.settings.budget
-    if defence.enforcement == "alert" or budget <= SAFE_SHARE * run.keys:
-        return []
-    at_once = run.settings.replace(initial=budget, largest_batches=True)
-    return [run.replace(name=f"{run.name} at once", settings=at_once)]
+def _adapted(run: Attacker, defence: Defence) -> Attacker:
+    """A larger request would be withheld whole if it tripped an alarm."""
+    if defence.enforcement == "alert" or run.settings.batch_rows:
+        return run
+    return run.replace(settings=run.settings.replace(batch_rows=UNJUDGED_ROWS))
 
 
 def _controlled(portfolios: list[Attacker], runs: list[Attacker]) -> list[Attacker]:

@@ -2,10 +2,11 @@
 
 import httpx
 
-from attacker_client.client.connection import Refused, Stopped, TooLarge, protocol_of
-from attacker_client.client.dialects import dialect_for
 from attacker_client.client.journal_record import new_run_id
 from mexmi_lab.preparation import endpoint, preflight
+from shared.client import own_service
+from shared.client.connection import Refused, Stopped, TooLarge, protocol_of
+from shared.client.dialects import dialect_for
 from shared.datasets import Dataset
 from shared.errors import InputError
 from shared.protocols.answers import Answers
@@ -15,7 +16,7 @@ ROWS = 3
 
 
 def protocol_shown_by(url: str) -> ProtocolName | None:
-    with endpoint.connect(url) as connection:
+    with own_service.connect(url) as connection:
         address: httpx.URL = connection.url
     if address.path.endswith(":predict"):
         return "instances"
@@ -32,7 +33,7 @@ def try_out(url: str, wire: Wire, dataset: Dataset) -> list[str]:
         dataset.task.replace(wire=wire),
         preflight.in_checking_order(dataset.labels[:5000])[: 2 * ROWS : 2],
     )
-    with endpoint.connect(url) as connection:
+    with own_service.connect(url) as connection:
         connection.is_trying_out, protocol = True, protocol_of(connection.url, wire)
         dialect, run_id = dialect_for(connection, task), new_run_id()
         try:

@@ -10,12 +10,13 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from numpy.typing import NDArray
 
-from attacker_client.client.connection import Auth
 from mexmi_lab.importing import inspection
 from mexmi_lab.importing.options import ImportNotes
 from mexmi_lab.importing.service_trial import protocol_shown_by, try_out
 from mexmi_lab.preparation import endpoint, loading
 from mexmi_lab.scenario.setup import OWN_TRAIN_SPLIT, Data
+from shared.client import own_service
+from shared.client.connection import Auth
 from shared.config import parse
 from shared.datasets import UNLABELLED, Dataset, as_source, is_named, read_rows
 from shared.errors import InputError
@@ -25,6 +26,7 @@ from shared.protocols.answers import Indices
 from shared.protocols.io_spec import Wire
 
 MIN_ROWS = 100
+PAID_CALIBRATION_ROWS = 1000
 
 
 def init(
@@ -67,11 +69,13 @@ def init(
     if model and ImportNotes.exists(Path(model)):
         reading = ImportNotes.read(Path(model)).reading | reading
     chosen = parse(Data, sources | reading, "The options")
-    with endpoint.signed_by(auth):
+    with own_service.signed_by(auth):
         chosen, dataset = _understood(chosen, model, url, spoken)
         for line in inspection.summary(dataset, chosen):
             tell(line)
         counts = _counts(*_distinct_rows(dataset, is_given=bool(model or url)))
+        if url:
+            counts["calibration"] = min(counts["calibration"], PAID_CALIBRATION_ROWS)
         for line in try_out(url, spoken, dataset) if url else ():
             tell(line)
     if foreign:

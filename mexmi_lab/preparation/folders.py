@@ -79,9 +79,10 @@ def prepare(
         tests, test_labels = labelled(parts.test)
         model, train_accuracy, generation = None, None, 0
         if victim.url:
-            says, generation = endpoint.labels_from(
-                victim.url, task, tests, test_labels, victim.preflight, models
-            )
+            calibration = dataset.inputs[parts.calibration]
+            says, generation = _ask_service(setup, task, tests, test_labels, folder, models)
+            if len(calibration):
+                calibrate(Bundle(folder / VICTIM), calibration, setup.seed)
         else:
             model = _place_victim(dataset, task, parts, setup, folder / VICTIM, models)
             says = model.probabilities(tests).argmax(axis=1)
@@ -108,7 +109,7 @@ def prepare(
             trained_on=len(parts.victim),
             on_both_sides=parts.on_both_sides,
             test_rows=len(says),
-            referee_queries=len(says) if victim.url else 0,
+            referee_queries=len(says) + len(parts.calibration) if victim.url else 0,
             train_accuracy=train_accuracy,
             test_accuracy=float((says == test_labels).mean()),
             privacy=model and model.record.privacy,
@@ -126,16 +127,28 @@ def prepare(
         return record
 
 
+def _ask_service(
+    setup: Setup, task: Task, tests: Inputs, labels: Indices, folder: Path, models: Path
+) -> tuple[Indices, int]:
+    """Its labels for the test rows, and how many times it has changed."""
+    url, checked = str(setup.victim.url), setup.victim.preflight
+    answers, generation = endpoint.answers_from(url, task, tests, labels, checked, models)
+    name = content_key(url, Pool.of(task, tests).digest, labels, generation)
+    paid = models / f"{name}.sqlite"
+    endpoint.place_upstream(url, task, tests, answers, paid, folder / VICTIM)
+    return answers.labels[:, 0].astype(np.int64), generation
+
+
 def _asked_again(folder: Path, setup: Setup, models: Path) -> TruthRecord:
-    truth, victim = Truth.read(folder / TRUTH), setup.victim
-    says, generation = endpoint.labels_from(
-        str(victim.url),
-        truth.record.task,
-        truth.test_inputs,
-        truth.test_labels,
-        victim.preflight,
-        models,
+    truth = Truth.read(folder / TRUTH)
+    task, had_gateway = truth.record.task, BundleRecord.exists(folder / VICTIM)
+    says, generation = _ask_service(
+        setup, task, truth.test_inputs, truth.test_labels, folder, models
     )
+    if (rows := setup.splits.calibration) and not (
+        had_gateway and generation == truth.record.generation
+    ):
+        calibrate(Bundle(folder / VICTIM), truth.spare_inputs[-rows:], setup.seed)
     accuracy = float((says == truth.test_labels).mean())
     record = truth.record.replace(generation=generation, test_accuracy=accuracy)
     if record != truth.record:

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from attacker_client.client.connection import Connection
 from attacker_client.client.journal import Journal
 from attacker_client.client.journal_record import new_run_id
 from attacker_client.client.query_all import query_all
+from shared.client.connection import Connection
 from shared.datasets.pool import Pool
 from shared.modalities import Inputs
 from shared.modalities.task import Task

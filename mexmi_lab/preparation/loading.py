@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from attacker_client.client.v2_metadata import ModelCard
 from attacker_client.scorers.outsiders import OUTSIDERS
 from mexmi_lab.scenario.setup import OWN_TRAIN_SPLIT, Data, Setup
+from shared.client.v2_metadata import ModelCard
 from shared.datasets import (
     Dataset,
     Rows,

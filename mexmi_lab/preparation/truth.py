@@ -7,8 +7,8 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from attacker_client.client.connection import without_query
 from mexmi_lab.scenario.setup import PoolMix, Setup
+from shared.client.connection import without_query
 from shared.datasets.pool import Pool
 from shared.files import Record, content_key, read_array, write_array
 from shared.learning.hardware import Hardware

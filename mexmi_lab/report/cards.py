@@ -120,7 +120,7 @@ def _leakage(condition: Condition, severity: Severity) -> tuple[str, str]:
 
 
 def _detection(condition: Condition, row: Decision, target: float) -> tuple[str, str]:
-    if condition.prepared.setup.victim.url:
+    if condition.prepared.setup.victim.is_asked_directly:
         return "Not measured.", "Your service's own alarms cannot be seen from outside."
     if not condition.is_watched:
         return "No detector watched.", "Nobody would be told of a theft."

@@ -134,7 +134,7 @@ def commands(results: Results) -> list[str]:
 
 
 def commands_for(condition: Condition, first: Condition) -> list[str]:
-    if (api := condition.api) is None or condition.prepared.setup.victim.url:
+    if (api := condition.api) is None or condition.prepared.setup.victim.is_asked_directly:
         return []
     is_first = condition.victim == first.victim
     serve = [

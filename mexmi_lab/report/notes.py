@@ -14,7 +14,7 @@ _INPUTS = {"image": "images", "text": "texts", "table": "table rows"}
 def model(prepared: TruthRecord) -> str:
     victim, task = prepared.setup.victim, prepared.task
     if victim.url:
-        name = f"the service at {victim.url}"
+        name = f"the service at {victim.url}" + (", behind our gateway" if victim.gateway else "")
     elif victim.is_given:
         name = f"the bundle {PurePath(str(victim.bundle)).name}"
     else:
@@ -42,7 +42,7 @@ def attacker(results: Results) -> str:
         f"The attacker holds {sum(pool.counts):,} unlabelled inputs ({pool.members:,} training "
         f"records, {pool.non_members:,} like them, {pool.foreign:,} foreign){budget}."
     )
-    if condition.prepared.setup.victim.url:
+    if condition.prepared.setup.victim.is_asked_directly:
         sentences.append("It has one key; with more it could avoid any limit on a key.")
     elif supply := condition.keys:
         keys = max([supply.available, *(run.keys or 1 for run in results.runs)])

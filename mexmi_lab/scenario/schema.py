@@ -10,12 +10,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, StringConstraints
 
-from attacker_client.client.connection import without_query
 from attacker_client.extraction.settings import AttackSettings
 from mexmi_lab.scenario.audit_settings import AuditSettings
 from mexmi_lab.scenario.gate import Accept, Gate
 from mexmi_lab.scenario.setup import OWN_TRAIN_SPLIT, Data, PoolMix, Setup, Splits
 from mexmi_lab.scenario.study import Study
+from shared.client.connection import without_query
 from shared.config import StrictModel, is_unset, parse
 from shared.datasets import BUNDLED, is_named
 from shared.errors import InputError
@@ -116,6 +116,8 @@ class Scenario(StrictModel):
     keys: KeySupply = KeySupply()
     honest: Honest = Honest()
     audit: AuditSettings | None = None
+    label_control: bool = True
+    """Also give the attacker true labels in place of the API."""
     ml_leaks: bool = False
     """Also infer membership by querying the victim about the whole pool."""
     target_fidelity: float = Field(0.8, gt=0, le=1)
@@ -143,11 +145,17 @@ class Scenario(StrictModel):
             shared = {"network": "mlp" if self.data.kind == "table" else "head"} | {
                 name: shared[name] for name in ("bundle",) if name in shared
             }
+        elif "url" in shared | own and (self.defences or self.api.keys() - {"price"}):
+            shared = shared | {"gateway": True}
         return shared | own
 
     @property
     def has_url(self) -> bool:
         return any(setup.victim.url for setup in self.setups().values())
+
+    @property
+    def asks_directly(self) -> bool:
+        return any(setup.victim.is_asked_directly for setup in self.setups().values())
 
     @property
     def audit_settings(self) -> AuditSettings | None:
@@ -191,11 +199,6 @@ class Scenario(StrictModel):
     def check(self) -> None:
         """Find every mistake that need not wait for a victim's training."""
         defences = self.all_defences()
-        if self.has_url and (self.api.keys() - {"price"} or self.defences):
-            raise InputError(
-                "A victim's url has its own defences, so it takes no [defences], and only a "
-                "price under [api]."
-            )
         if self.attack or self.attackers:
             self.runs()
         relies_on_alarms = any(d.enforcement != "alert" for d in defences.values()) or (
@@ -241,7 +244,7 @@ class Scenario(StrictModel):
 
     def _keys_for(self, settings: AttackSettings) -> int:
         """A portfolio takes all that can be had. The paper's attackers use one."""
-        has_many = settings.distil and not self.has_url
+        has_many = settings.distil and not self.asks_directly
         return min(self.keys.available, settings.budget) if has_many else 1
 
     def _problem_with(self, run: Attacker) -> str | None:
@@ -258,7 +261,7 @@ class Scenario(StrictModel):
             return "a transferred shadow needs data.foreign to name a labelled data set"
         if run.keys > self.keys.available and "available" in self.keys.model_fields_set:
             return f"it takes {run.keys} keys, and keys.available is {self.keys.available}"
-        if run.keys > 1 and self.has_url:
+        if run.keys > 1 and self.asks_directly:
             return "a victim's url is reached with one key"
         return None
 

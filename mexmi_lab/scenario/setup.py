@@ -62,7 +62,14 @@ class Victim(LearnerSpec):
     bundle: Path | None = None
     url: str | None = None
     wire: Wire | None = Field(None, exclude_if=is_unset)
+    gateway: bool = Field(False, exclude_if=lambda chosen: not chosen)
+    """Whether a server of ours stands in front of the URL. A scenario with defences sets it."""
     preflight: bool = True
+
+    @property
+    def is_asked_directly(self) -> bool:
+        """Its own defences then apply, and its log is not ours to read."""
+        return bool(self.url) and not self.gateway
 
     @property
     def is_given(self) -> bool:

@@ -43,7 +43,7 @@ from shared.learning.network_model import NetworkModel
 from shared.learning.networks.pretrained import Pretrained
 from shared.learning.training import chunks_of
 from shared.modalities import Inputs
-from shared.models.bundle import Bundle
+from shared.models.bundle import Bundle, BundleRecord
 from shared.progress import track
 from shared.protocols.answers import Indices
 from shared.randomness import stream
@@ -65,7 +65,7 @@ class Referee:
         digests = self.victim and self.victim.record.model_digest, self.pool.digest
         if digests != (record.model_digest, record.pool_digest):
             raise InputError(f"The folders in {prepared} were not prepared together.")
-        if database and (self.victim is None or model_of(database) != self.victim.record):
+        if database and model_of(database) != BundleRecord.read(prepared / VICTIM):
             raise InputError(f"The database {database.name} was made for another model.")
         self._database = database
         self._task = record.task

@@ -65,7 +65,7 @@ def _obstacle(earlier: Condition, later: Condition | None) -> str | None:
         return "some of its cells failed or were skipped"
     old, new = ({(run.attacker, run.budget) for run in each.runs} for each in (earlier, later))
     # An attacker that the planner adds against enforcement goes with that defence.
-    if lost := {(name, budget) for name, budget in old - new if not name.endswith(" at once")}:
+    if lost := old - new:
         return "the new results lack the attacker {} at {:,} queries".format(*min(lost))
     return None
 

@@ -83,7 +83,7 @@ def escapes(condition: Condition, target: float) -> list[RunResult]:
 
 
 def _detection(condition: Condition, target: float) -> Severity:
-    if condition.prepared.setup.victim.url:
+    if condition.prepared.setup.victim.is_asked_directly:
         return "unknown"
     if not condition.is_watched:
         return "high"

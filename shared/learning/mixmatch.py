@@ -13,6 +13,7 @@ from shared.learning.networks import Classifier
 from shared.learning.supervised import NetworkLearner, training_set
 from shared.learning.training import shuffled_batches, to_device, train, weighted_cross_entropy
 
+UNLABELLED_BATCH = 32
 TEMPERATURE = 0.5
 MIXING_ALPHA = 0.75
 UNLABELLED_WEIGHT = 75
@@ -45,7 +46,7 @@ class MixMatch(Learner):
         steps, batch = schedule.steps, schedule.batch_size
         passes = steps * batch / len(examples)
         labelled_batches = training_set(examples).batches(spec, batch, rng)
-        unlabelled_batches = shuffled_batches(len(unlabelled), batch, rng)
+        unlabelled_batches = shuffled_batches(len(unlabelled), min(batch, UNLABELLED_BATCH), rng)
 
         def objective(network: Classifier, done: float) -> torch.Tensor:
             encoded, targets, weights = next(labelled_batches)

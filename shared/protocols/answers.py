@@ -41,6 +41,8 @@ class Answers:
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
         """Stack answers. Narrower ones repeat their last label with a score of zero."""
+        if len(parts) == 1:
+            return parts[0]
         width = max((part.labels.shape[1] for part in parts), default=1)
         labels, scores = [np.empty((0, width), np.int32)], [np.empty((0, width), np.float32)]
         for part in parts:

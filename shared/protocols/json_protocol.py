@@ -2,12 +2,14 @@
 
 import base64
 from collections.abc import Iterator
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 import numpy as np
 import orjson
 
-from shared.errors import IoSpecError
+from shared.errors import InputError, IoSpecError
 from shared.modalities import ImageSpec, Inputs, TableSpec
 from shared.modalities.task import Task
 from shared.protocols.answers import Answers
@@ -43,56 +45,75 @@ class JsonProtocol:
     def __init__(self, protocol: ProtocolName, task: Task) -> None:
         self._task, self._wire = task, task.wire or Wire()
         request, row, answers = _preset(protocol, task)
-        self._name, self._request = protocol, _template(self._wire.request) or request
+        self._name, self.request = protocol, _template(self._wire.request) or request
         self._row = self._wire.row or row
         self._path = [*filter(None, (self._wire.answers or answers).split("."))]
         self._reader = ReplyReader(task.classes, self._wire)
-        places = [leaf for leaf in _leaves(self._request) if leaf in (ROW, ROWS, FILE, BYTES)]
+        places = [each for each in _leaves(self.request) if each[1] in (ROW, ROWS, FILE, BYTES)]
         if len(places) != 1:
             raise IoSpecError(
                 f'--request must hold "{ROWS}" or "{ROW}" once, or be {FILE} or {BYTES}.'
             )
-        self.takes_batches = places == [ROWS]
+        ((self._way_to_rows, place),) = places
+        self.takes_batches = place == ROWS
 
     def write(self, inputs: Inputs, ask_for_scores: bool = False) -> dict[str, Any]:
         """As httpx's arguments."""
         spec = self._task.inputs
-        if self._request in (FILE, BYTES):
+        if self.request in (FILE, BYTES):
             if not spec.travels_as_file:
-                raise IoSpecError(f"{self._request} is for images.")
+                raise IoSpecError(f"{self.request} is for images.")
             upload = spec.to_upload(inputs[0])
-            if self._request == BYTES:
+            if self.request == BYTES:
                 return {"content": upload.content}
             return {"files": {self._wire.file_part: (f"input{upload.suffix}", upload.content)}}
         rows = self._rows(inputs)
         names = [column.name for column in spec.columns] if isinstance(spec, TableSpec) else []
         values = {ROWS: rows, ROW: rows[0], COLUMNS: names, CLASSES: len(self._task.classes)}
-        body = _filled(self._request, values)
+        body = _filled(self.request, values)
         return {
             "json": body | {"params": {"predict_method": "predict_proba"}}
             if ask_for_scores
             else body
         }
 
+    def rows_in(self, request: Any) -> Any:
+        """What stands in a client's request where the template has its row or rows."""
+        try:
+            return reduce(getitem, self._way_to_rows, request)
+        except (LookupError, TypeError):
+            raise InputError(
+                f"The request has no '{'.'.join(map(str, self._way_to_rows))}'."
+            ) from None
+
     def read(self, content: Any, rows: int) -> Answers:
+        places = self.places_in([content], rows, self.takes_batches)
+        return Answers.join([self._reader.read(holder[at]) for holder, at in places])
+
+    def places_in(self, reply: list[Any], rows: int, is_batch: bool) -> list[tuple[Any, Any]]:
+        """Where each input's answer lies, as its holder and its key. `reply` holds the content."""
+        holder: Any = reply
+        at: int | str = 0
         for step in self._path:
+            holder = holder[at]
             try:
-                content = content[int(step) if isinstance(content, list) else step]
+                at = int(step) if isinstance(holder, list) else step
+                holder[at]
             except (LookupError, TypeError, ValueError):
                 raise IoSpecError(
-                    f"it has no '{step}' in {_outline(content)}; check --protocol, or say where "
+                    f"it has no '{step}' in {_outline(holder)}; check --protocol, or say where "
                     "its answers lie with --answers"
                 ) from None
-        if not self.takes_batches:
-            return self._reader.read(content)
-        if isinstance(content, dict) and len(content) == 1:
+        if not is_batch:
+            return [(holder, at)]
+        if isinstance(content := holder[at], dict) and len(content) == 1:
             (content,) = content.values()
         if not isinstance(content, list) or len(content) != rows:
             raise IoSpecError(
                 f"{_outline(content)} is no list of {rows} answers; "
                 "say where that lies with --answers"
             )
-        return Answers.join([self._reader.read(item) for item in content])
+        return [(content, row) for row in range(rows)]
 
     def _rows(self, inputs: Inputs) -> list[Any]:
         spec = self._task.inputs
@@ -122,12 +143,12 @@ def _template(stated: str | None) -> Any:
         ) from None
 
 
-def _leaves(template: Any) -> Iterator[Any]:
+def _leaves(template: Any, way: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
     if not isinstance(template, dict | list):
-        yield template
+        yield way, template
         return
-    for part in template.values() if isinstance(template, dict) else template:
-        yield from _leaves(part)
+    for step, part in template.items() if isinstance(template, dict) else enumerate(template):
+        yield from _leaves(part, (*way, step))
 
 
 def _filled(template: Any, values: dict[str, Any]) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from shared.errors import IoSpecError
+from shared.modalities.task import Task
 from shared.protocols.answers import Answers
 from shared.protocols.io_spec import Wire
 from shared.protocols.scores import as_probabilities
@@ -50,12 +51,12 @@ class ReplyReader:
         if (
             isinstance(item, float)
             and self._count == 2
-            and not (item.is_integer() and self._find(item) is not None)
+            and not (item.is_integer() and self.find(item) is not None)
         ):
             return None, self._dense([item])
         if not isinstance(item, list):
             return self.number(item), {}
-        if item and all(_is_pair(each, len(item)) for each in item):
+        if item and all(is_pair(each, len(item)) for each in item):
             return None, {self.number(name): float(score) for name, score in item}
         if len(item) == 1:
             return self._parts(item[0])
@@ -65,7 +66,7 @@ class ReplyReader:
         return None, self._dense(item)
 
     def _fields(self, item: Mapping[str, Any]) -> tuple[int | None, dict[int, float]]:
-        if item and all(self._find(name) is not None for name in item):
+        if item and all(self.find(name) is not None for name in item):
             return None, {self.number(name): float(score) for name, score in item.items()}
         label, score = self._label_and_score(item)
         if label is None and score is None:
@@ -94,12 +95,19 @@ class ReplyReader:
         return self._parts(given)[1] if isinstance(given, list | Mapping) else self._dense([given])
 
     def _label_and_score(self, item: Mapping[str, Any]) -> tuple[Any, Any]:
+        labels, scores = self.fields_in(item)
+        return item[labels[0]] if labels else None, item[scores[0]] if scores else None
+
+    def fields_in(self, item: Mapping[str, Any]) -> tuple[list[str], list[str]]:
+        """Those that hold labels, and those that hold scores. The first of each is read."""
         named = (self._wire.output_name, LABEL_FIELDS), (self._wire.score_name, SCORE_FIELDS)
-        label, score = (
-            next((item[field] for field in ([stated] if stated else usual) if field in item), None)
+        labels, scores = (
+            [field for field in dict.fromkeys([stated or "", *usual]) if field in item]
+            if not stated or stated in item
+            else []
             for stated, usual in named
         )
-        return label, score
+        return labels, scores
 
     def _dense(self, scores: list[Any]) -> dict[int, float]:
         if max(len(scores), 2) != self._count or not scores:
@@ -107,12 +115,12 @@ class ReplyReader:
         found = as_probabilities(np.array([scores], float), self._wire.outputs)
         return dict(enumerate(found[0].tolist()))
 
-    def _find(self, name: Any) -> int | None:
+    def find(self, name: Any) -> int | None:
         number = self._exact.get(str(name))
         return self._numbers.get(label_key(name)) if number is None else number
 
     def number(self, name: Any) -> int:
-        if (number := self._find(name)) is None:
+        if (number := self.find(name)) is None:
             raise IoSpecError(
                 f"{str(name)!r:.60} is not one of the classes; give the service's names for "
                 "them, in the order of the data's numbers, with --classes"
@@ -120,8 +128,20 @@ class ReplyReader:
         return number
 
 
-def _is_pair(item: Any, among: int) -> bool:
+def is_pair(item: Any, among: int) -> bool:
     """A lone `[0, 1]` is a row of two scores."""
     if not (isinstance(item, list) and len(item) == 2):
         return False
     return isinstance(item[0], str) or (among > 1 and isinstance(item[0], int))
+
+
+def checked(answers: Answers, rows: int, task: Task) -> Answers:
+    if len(answers) != rows or answers.labels.size == 0:
+        raise ValueError(f"it does not answer each of the {rows} inputs")
+    if answers.labels.min() < 0 or answers.labels.max() >= len(task.classes):
+        raise ValueError(f"a label lies outside the pool's {len(task.classes)} classes")
+    if not ((answers.scores >= 0) & (answers.scores <= 1.001)).all():
+        raise IoSpecError(
+            "its scores are not probabilities; pass --outputs logits if they are those"
+        )
+    return answers

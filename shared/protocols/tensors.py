@@ -34,12 +34,16 @@ DTYPES: dict[str, np.dtype[Any]] = {
 DATATYPES = {dtype: name for name, dtype in DTYPES.items()}
 
 
-def parse_object(text: bytes | memoryview) -> dict[str, Any]:
+def refuse_bloat(text: bytes | memoryview) -> None:
     if len(text) > MAX_JSON_CONTAINERS and sum(map(bytes(text).count, b"[{")) > MAX_JSON_CONTAINERS:
         raise LimitError(
             f"The JSON has more than the limit of {MAX_JSON_CONTAINERS:,} lists and objects; "
             "send the data flat."
         )
+
+
+def parse_object(text: bytes | memoryview) -> dict[str, Any]:
+    refuse_bloat(text)
     try:
         message = orjson.loads(text)
     except orjson.JSONDecodeError as error:
@@ -123,6 +127,23 @@ def encode(
                 entry["parameters"] = {"content_type": "str"}
         listed.append(entry)
     text = orjson.dumps({**message, side: listed}, option=orjson.OPT_SERIALIZE_NUMPY)
+    return (b"".join([text, *blobs]), len(text)) if blobs else (text, None)
+
+
+def with_values(
+    message: Mapping[str, Any], side: Side, values: Tensors
+) -> tuple[bytes, int | None]:
+    """A decoded message again, each tensor in its own form. Any without values are left out."""
+    listed, blobs = [entry for entry in message[side] if entry["name"] in values], []
+    for entry in listed:
+        flat = values[entry["name"]].ravel()
+        if "binary_data_size" in parameters_of(entry):
+            blobs.append(_pack_strings(flat) if flat.dtype == object else flat.tobytes())
+            entry["parameters"]["binary_data_size"] = len(blobs[-1])
+        else:
+            is_nested = isinstance(entry["data"][0], list)
+            entry["data"] = (flat.reshape(entry["shape"]) if is_nested else flat).tolist()
+    text = orjson.dumps({**message, side: listed})
     return (b"".join([text, *blobs]), len(text)) if blobs else (text, None)
 
 

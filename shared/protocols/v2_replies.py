@@ -21,17 +21,9 @@ class TensorReader:
     def read(self, outputs: tensors.Tensors, rows: int) -> Answers:
         """Top-k answers have labels and scores, dense ones scores, and label-only ones labels."""
         columns = {name: values.reshape(rows, -1) for name, values in outputs.items()}
-        if (named := columns.pop(self.wire.output_name or "", None)) is not None:
-            fitting = [c for c in columns.values() if c.shape == named.shape]
-            kept = [named, *(c for c in fitting if named.dtype.kind == "f" != c.dtype.kind)]
-        else:
-            kept = list(columns.values())
-        scores = [self._probabilities(c.astype(np.float32)) for c in kept if c.dtype.kind == "f"]
-        labels = [c for c in kept if c.dtype.kind != "f"]
-        if len(scores) > 1 or len(labels) > 1:
-            raise IoSpecError(
-                f"it is unclear which of {', '.join(outputs)} holds the answer; pass --output-name"
-            )
+        label_name, score_name = self.names_in(columns)
+        labels = [columns[label_name]] if label_name else []
+        scores = [self._probabilities(columns[score_name].astype(np.float32))] if score_name else []
         classes = self.task.classes
         if labels and labels[0].dtype == object:
             number = ReplyReader(classes, self.wire).number
@@ -49,6 +41,24 @@ class TensorReader:
         if max(found.shape[1], 2) != len(classes):
             raise ValueError(f"it has {found.shape[1]} scores for {len(classes)} classes")
         return Answers.best_of(as_probabilities(found, "probabilities"), len(classes))
+
+    def names_in(self, columns: tensors.Tensors) -> tuple[str | None, str | None]:
+        """Of the output that holds labels, and of the one that holds scores."""
+        kept = columns
+        if (named := columns.get(self.wire.output_name or "")) is not None:
+            kept = {
+                name: values
+                for name, values in columns.items()
+                if values is named
+                or (values.shape == named.shape and named.dtype.kind == "f" != values.dtype.kind)
+            }
+        scores = [name for name, values in kept.items() if values.dtype.kind == "f"]
+        labels = [name for name in kept if name not in scores]
+        if scores[1:] or labels[1:]:
+            raise IoSpecError(
+                f"it is unclear which of {', '.join(columns)} holds the answer; pass --output-name"
+            )
+        return next(iter(labels), None), next(iter(scores), None)
 
     def _probabilities(self, scores: Floats) -> Floats:
         if self.wire.outputs != "logits":

@@ -1,8 +1,8 @@
 """A quick attack, run in this process."""
 
-from attacker_client.client.connection import Connection
 from attacker_client.extraction.running import attack
 from attacker_client.extraction.settings import AttackSettings
+from shared.client.connection import Connection
 from tests.support.scenarios import QUICK_ATTACK
 
 

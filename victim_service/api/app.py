@@ -2,7 +2,7 @@
 
 import gc
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from importlib.metadata import version
 
 from fastapi import FastAPI, Request
@@ -13,6 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from shared.errors import MexmiError
+from shared.models.runtimes.upstream import UpstreamRecord
 from victim_service.api.admin import admin_routes
 from victim_service.api.inference import InferenceRoute, as_refusal
 from victim_service.api.intake import Intake
@@ -24,11 +25,15 @@ from victim_service.api.protocols.v2 import V2
 from victim_service.api.public import public_routes
 from victim_service.api.refusals import Reason, Refusal
 from victim_service.console import add_console
+from victim_service.gateway.route import GatewayRoute
+from victim_service.gateway.upstream import UpstreamService
 from victim_service.ledger.accounts import UnknownKeyError
 from victim_service.service import Service
 from victim_service.settings import ServiceSettings
 
 MAX_ADMIN_BODY = 64 << 10
+_OWN_PATHS = ("/admin", "/console/", "/metrics", "/v1/usage", "/v2/health/")
+"""A gateway that only watches passes on all others."""
 
 
 def create_app(settings: ServiceSettings) -> ASGIApp:
@@ -39,11 +44,19 @@ def create_app(settings: ServiceSettings) -> ASGIApp:
     protocols: list[WireProtocol] = [modelarts, v2]
 
     def protocol_for(path: str) -> WireProtocol:
-        return modelarts if path.startswith("/v1/") else v2
+        return modelarts if path.startswith(("/v1/infers", "/v1/usage")) else v2
+
+    upstream = gateway = None
+    if settings.gateway:
+        url = settings.gateway.upstream or UpstreamRecord.read(settings.victim).url
+        seconds = min(settings.gateway.upstream_seconds, 0.9 * settings.limits.max_seconds)
+        upstream = UpstreamService(url, seconds, passes_failures=service.watch_only)
+        gateway = GatewayRoute(protocol_for(upstream.url.path), service, intake, metrics, upstream)
+        protocols = []
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        async with service.running():
+        async with service.running(), upstream.connected() if upstream else nullcontext():
             gc.freeze()  # Collections would otherwise walk every imported module, under load.
             yield
 
@@ -56,7 +69,7 @@ def create_app(settings: ServiceSettings) -> ASGIApp:
         max_body_size=MAX_ADMIN_BODY,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    api.include_router(public_routes(service, metrics))
+    api.include_router(public_routes(service, metrics, upstream))
     api.include_router(admin_routes(service))
     add_console(api, service.accounts)
     inference: dict[str, InferenceRoute] = {}
@@ -85,8 +98,14 @@ def create_app(settings: ServiceSettings) -> ASGIApp:
         api.add_exception_handler(kind, refuse)
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
-        route = inference.get(scope["path"]) if scope.get("method") == "POST" else None
+        method, path = scope.get("method", ""), scope.get("path", "")
+        route: ASGIApp | None = inference.get(path) if method == "POST" else None
+        if gateway and path and (gateway.takes(method, path) or is_watched(path)):
+            route = gateway
         await (route or api)(scope, receive, send)
+
+    def is_watched(path: str) -> bool:
+        return service.watch_only and not path.startswith(_OWN_PATHS)
 
     return app
 

@@ -3,9 +3,12 @@
 import asyncio
 import re
 import time
+from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TypeVar
 
 import orjson
 from starlette.requests import ClientDisconnect
@@ -14,7 +17,7 @@ from starlette.types import Receive, Scope, Send
 from shared.errors import InputError
 from victim_service.api.intake import Intake, Ticket, decompress
 from victim_service.api.metrics import Metrics
-from victim_service.api.protocols.base import JSON, Call, Reply, WireProtocol
+from victim_service.api.protocols.base import JSON, Reply, WireProtocol
 from victim_service.api.refusals import Reason, Refusal, ledger_unavailable
 from victim_service.ledger.database import LedgerError
 from victim_service.process import cores
@@ -24,12 +27,35 @@ IDEMPOTENCY_KEY = re.compile(r"[ -~]{1,255}")
 _DECODERS = 8
 _DECODERS_PER_KEY = 2
 
+Decoded = TypeVar("Decoded")
 
-class InferenceRoute:
+
+@dataclass(slots=True)
+class Incoming:
+    """A request whose key is known and whose body has arrived."""
+
+    scope: Scope
+    headers: Mapping[str, str]
+    key_id: int
+    body: bytes
+    ticket: Ticket
+
+    @property
+    def idempotency_key(self) -> str | None:
+        given = self.headers.get("idempotency-key")
+        if given is not None and not IDEMPOTENCY_KEY.fullmatch(given):
+            raise InputError("Idempotency-Key must be 1 to 255 printable ASCII characters.")
+        return given
+
+
+class Route(ABC):
+    """`protocol` words the refusals."""
+
     def __init__(
         self, protocol: WireProtocol, service: Service, intake: Intake, metrics: Metrics
     ) -> None:
         self.protocol = protocol
+        self._name = protocol.name
         self._service = service
         self._intake = intake
         self._metrics = metrics
@@ -41,62 +67,71 @@ class InferenceRoute:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         started = time.perf_counter()
-        headers = {name.decode(): value.decode("latin-1") for name, value in scope["headers"]}
         try:
-            status, reply = 200, await self._answer(headers, receive)
+            reply = await self._receive(scope, receive)
         except ClientDisconnect:
             return
         except (Refusal, InputError, LedgerError) as error:
             refusal = as_refusal(error)
             body = orjson.dumps(self.protocol.error(refusal))
-            status, reply = (
-                refusal.reason.status,
-                Reply(body, {"content-type": JSON} | refusal.headers),
-            )
-        fields = [(name.encode(), value.encode()) for name, value in reply.headers.items()]
+            reply = Reply(body, {"content-type": JSON} | refusal.headers, refusal.reason.status)
+        fields = [(name.encode(), value.encode("latin-1")) for name, value in reply.headers.items()]
         fields.append((b"content-length", b"%d" % len(reply.body)))
-        await send({"type": "http.response.start", "status": status, "headers": fields})
+        await send({"type": "http.response.start", "status": reply.status, "headers": fields})
         await send({"type": "http.response.body", "body": reply.body})
-        self._metrics.count(self.protocol.name, status, time.perf_counter() - started)
+        self._metrics.count(self._name, reply.status, time.perf_counter() - started)
 
-    async def _answer(self, headers: Mapping[str, str], receive: Receive) -> Reply:
-        idempotency_key = headers.get("idempotency-key")
-        seconds, if_late = self._service.settings.limits.max_seconds, Reason.UNAVAILABLE
+    @abstractmethod
+    async def _answer(self, request: Incoming) -> Reply: ...
+
+    async def _identify(self, scope: Scope, headers: Mapping[str, str]) -> int:
+        return await self._service.authenticate(headers, scope.get("client"))
+
+    async def _receive(self, scope: Scope, receive: Receive) -> Reply:
+        headers = {name.decode(): value.decode("latin-1") for name, value in scope["headers"]}
+        seconds, if_late, key_id = self._service.settings.limits.max_seconds, Reason.UNAVAILABLE, 0
         try:
             async with asyncio.timeout(seconds):
-                key_id = await self._service.authenticate(headers)
-                if idempotency_key is not None and not IDEMPOTENCY_KEY.fullmatch(idempotency_key):
-                    raise InputError("Idempotency-Key must be 1 to 255 printable ASCII characters.")
+                key_id = await self._identify(scope, headers)
                 with Ticket(self._intake, key_id) as ticket:
                     if_late = Reason.TOO_SLOW
                     body = await ticket.read_body(receive, headers)
                     if_late = Reason.UNAVAILABLE
-                    if "content-encoding" not in headers and self.protocol.is_quick(body):
-                        call = self.protocol.decode(body, headers)
-                    else:
-                        call = await self._decode_aside(key_id, body, headers, ticket)
-                    name = self.protocol.name
-                    return call.reply(
-                        await self._service.answer(key_id, name, idempotency_key, call.inputs)
-                    )
+                    return await self._answer(Incoming(scope, headers, key_id, body, ticket))
         except TimeoutError:
             late = f"The request took longer than the limit of {seconds} seconds."
             raise Refusal(if_late, late) from None
+        except Refusal as refusal:
+            if key_id and refusal.reason is Reason.KEY_INVALID:
+                self._service.forget_secret(key_id)
+            raise
 
-    async def _decode_aside(
-        self, key_id: int, body: bytes, headers: Mapping[str, str], ticket: Ticket
-    ) -> Call:
-        async with self._decoding[key_id]:
-            call, size = await asyncio.get_running_loop().run_in_executor(
-                self._decoders, self._decode, body, headers
-            )
-        ticket.grow_to(max(size, call.inputs.nbytes))
-        return call
+    async def _decoded(
+        self, request: Incoming, decode: Callable[[bytes, Mapping[str, str]], Decoded], quick: bool
+    ) -> Decoded:
+        """What is not `quick` is done aside. The request's body is left decompressed."""
+        encoding = request.headers.get("content-encoding", "identity").lower()
+        if quick and encoding == "identity":
+            return decode(request.body, request.headers)
 
-    def _decode(self, body: bytes, headers: Mapping[str, str]) -> tuple[Call, int]:
-        encoding = headers.get("content-encoding", "identity").lower()
-        content = decompress(body, encoding, self._intake)
-        return self.protocol.decode(content, headers), len(content)
+        def aside() -> Decoded:
+            request.body = decompress(request.body, encoding, self._intake)
+            return decode(request.body, request.headers)
+
+        async with self._decoding[request.key_id]:
+            decoded = await asyncio.get_running_loop().run_in_executor(self._decoders, aside)
+        request.ticket.grow_to(len(request.body))
+        return decoded
+
+
+class InferenceRoute(Route):
+    async def _answer(self, request: Incoming) -> Reply:
+        idempotency_key, protocol = request.idempotency_key, self.protocol
+        call = await self._decoded(request, protocol.decode, protocol.is_quick(request.body))
+        request.ticket.grow_to(call.inputs.nbytes)
+        return call.reply(
+            await self._service.answer(request.key_id, self._name, idempotency_key, call.inputs)
+        )
 
 
 def as_refusal(error: Exception) -> Refusal:

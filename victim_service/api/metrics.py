@@ -1,9 +1,10 @@
 """Prometheus metrics. No label holds a key, a key's name or anything that a caller sent."""
 
-import os
+import secrets
 from collections import Counter
 from collections.abc import Iterator
 from functools import cache
+from itertools import product
 
 import prometheus_client
 from prometheus_client import CollectorRegistry, Gauge, Histogram, Metric, generate_latest
@@ -20,32 +21,43 @@ class Metrics:
     def __init__(self, service: Service, intake: Intake) -> None:
         prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
         self._service = service
-        self._traffic = registry = CollectorRegistry()
+        self._traffic, self._private = CollectorRegistry(), CollectorRegistry()
         # Workers share a port but not their counters, so each has its own series.
-        worker, labels = str(os.getpid()), ["worker", "protocol"]
-        requests = prometheus_client.Counter(
-            "mexmi_requests", "Inference requests.", [*labels, "status"], registry=registry
+        self._worker = worker = secrets.token_hex(4)
+        labels = ["worker", "protocol"]
+        answered, everything = (
+            prometheus_client.Counter(
+                "mexmi_requests", "Inference requests.", [*labels, "status"], registry=registry
+            )
+            for registry in (self._traffic, self._private)
         )
         latency = Histogram(
-            "mexmi_request_seconds", "Time to answer.", labels, registry=registry, buckets=_BUCKETS
+            "mexmi_request_seconds", "Time to answer.", labels, registry=None, buckets=_BUCKETS
         )
-        queued = Gauge("mexmi_queued_requests", "Requests in hand.", ["worker"], registry=registry)
+        queued = Gauge("mexmi_queued_requests", "Requests in hand.", ["worker"], registry=None)
         queued.labels(worker).set_function(lambda: intake.requests)
+        for registry, metric in product((self._traffic, self._private), (latency, queued)):
+            registry.register(metric)
         # Looking a series up costs more than counting in it.
-        self._requests = cache(lambda protocol, status: requests.labels(worker, protocol, status))
+        self._requests = cache(lambda protocol, status: everything.labels(worker, protocol, status))
+        self._answered = cache(lambda protocol: answered.labels(worker, protocol, 200))
         self._latency = cache(lambda protocol: latency.labels(worker, protocol))
 
     def count(self, protocol: str, status: int, seconds: float) -> None:
         self._requests(protocol, status).inc()
-        self._latency(protocol).observe(seconds)
+        if status == 200:
+            self._answered(protocol).inc()
+            self._latency(protocol).observe(seconds)
 
     def render(self, for_operator: bool) -> bytes:
-        """Alerts are for the operator alone: a caller could watch them to tune an evasion."""
-        return generate_latest(self._traffic) + (generate_latest(self) if for_operator else b"")
+        """Refusals and alerts are the operator's: a caller could watch them to tune an evasion."""
+        if for_operator:
+            return generate_latest(self._private) + generate_latest(self)
+        return generate_latest(self._traffic)
 
     def collect(self) -> Iterator[Metric]:
         """The figures that are read from the ledger at each scrape."""
-        worker, watcher = str(os.getpid()), self._service.monitor.watcher
+        worker, watcher = self._worker, self._service.monitor.watcher
         accounts = self._service.accounts.all()
         alerts = DetectorStore(self._service.database).alert_counts()
         yield CounterMetricFamily("mexmi_queries", "Queries logged.", sum(a.used for a in accounts))

@@ -41,7 +41,7 @@ def describe(
 def _operation(protocol: WireProtocol) -> dict[str, Any]:
     parts = protocol.openapi()
     responses = {"200": {"description": "Answered, charged and logged", "content": parts["answer"]}}
-    for status in sorted({reason.status for reason in Reason} - {404, 405, 409}):
+    for status in sorted({reason.status for reason in Reason} - {404, 405, 409, 502, 504}):
         names = " or ".join(r.name.lower() for r in Reason if r.status == status)
         responses[str(status)] = {
             "description": names,

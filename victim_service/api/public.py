@@ -14,6 +14,7 @@ from victim_service.api.metrics import Metrics
 from victim_service.api.openapi import NEEDS_KEY
 from victim_service.api.protocols.v2 import MODEL_PATHS, MODEL_VERSION, OUTPUTS
 from victim_service.api.refusals import Reason, Refusal, ledger_unavailable
+from victim_service.gateway.upstream import UpstreamService
 from victim_service.service import Service, presented_key
 
 
@@ -22,7 +23,9 @@ class Usage(BaseModel):
     quota: int | None
 
 
-def public_routes(service: Service, metrics: Metrics) -> APIRouter:
+def public_routes(
+    service: Service, metrics: Metrics, upstream: UpstreamService | None
+) -> APIRouter:
     router = APIRouter(tags=["service"])
 
     @router.get("/v2")
@@ -35,14 +38,16 @@ def public_routes(service: Service, metrics: Metrics) -> APIRouter:
         return {"live": True}
 
     @router.get("/v2/health/ready")
-    def ready() -> dict[str, bool]:
-        if not service.is_ready():
+    async def ready() -> dict[str, bool]:
+        if not await asyncio.to_thread(service.is_ready):
             raise ledger_unavailable()
+        if upstream and not await upstream.is_ready():
+            raise Refusal(Reason.UNAVAILABLE, "The service behind this gateway is failing.", 1)
         # The specification names the field `live`; KServe's client reads `ready`.
         return {"live": True, "ready": True}
 
-    def model_ready() -> dict[str, Any]:
-        return {"name": MODEL_NAME, "ready": ready()["ready"]}
+    async def model_ready() -> dict[str, Any]:
+        return {"name": MODEL_NAME, "ready": (await ready())["ready"]}
 
     async def model_metadata() -> dict[str, Any]:
         return {
@@ -57,13 +62,13 @@ def public_routes(service: Service, metrics: Metrics) -> APIRouter:
             },
         }
 
-    for path in MODEL_PATHS:
+    for path in () if upstream else MODEL_PATHS:
         router.get(path)(model_metadata)
         router.get(f"{path}/ready")(model_ready)
 
     @router.get("/v1/usage", openapi_extra=NEEDS_KEY)
     async def usage(request: Request) -> Usage:
-        key_id = await service.authenticate(request.headers)
+        key_id = await service.authenticate(request.headers, request.client)
         account = await asyncio.to_thread(service.accounts.get, key_id)
         if account.status == "revoked":
             raise Refusal(Reason.KEY_INVALID, "The API key has been revoked.")
@@ -73,7 +78,7 @@ def public_routes(service: Service, metrics: Metrics) -> APIRouter:
         "/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}}
     )
     def prometheus(request: Request) -> Response:
-        """Traffic figures. With the admin key, alerts and ledger totals as well."""
+        """Answered traffic. With the admin key, refusals, alerts and ledger totals as well."""
         try:
             presented_key(request.headers)
         except Refusal:

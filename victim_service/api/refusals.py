@@ -22,7 +22,9 @@ class Reason(Enum):
     IDEMPOTENCY_MISMATCH = (422, "MExMI.IdempotencyMismatch")
     NO_ANSWER = (422, "MExMI.NoAnswer")
     RATE_LIMITED = (429, "ModelArts.4206")
+    BAD_UPSTREAM = (502, "MExMI.BadUpstream")
     UNAVAILABLE = (503, "ModelArts.4302")
+    UPSTREAM_TOO_SLOW = (504, "ModelArts.4503")
 
     def __init__(self, status: int, modelarts_code: str) -> None:
         self.status = status

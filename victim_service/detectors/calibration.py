@@ -3,11 +3,13 @@
 from shared.files import write_array
 from shared.modalities import Features, Inputs
 from shared.models.bundle import Bundle
+from shared.models.runtimes import Upstream
 from shared.progress import track
 from shared.protocols.answers import Floats
 from shared.randomness import stream
 from victim_service.detectors.confidence import ConfidenceCalibration
 from victim_service.detectors.prada import CALIBRATION_STREAMS, Prada, PradaCalibration
+from victim_service.policy.mark import TieCalibration
 
 HONEST_FILE = "honest.npy"
 
@@ -18,7 +20,10 @@ STREAM_LENGTH = 1000
 def calibrate(victim: Bundle, honest: Inputs, seed: int) -> None:
     spec, raw_scores = victim.task.inputs, victim.probabilities(honest)
     write_array(victim.folder / HONEST_FILE, spec.pack(honest))
-    ConfidenceCalibration.of(raw_scores).write(victim.folder)
+    runtime = victim.record.runtime
+    if not isinstance(runtime, Upstream) or runtime.scores_given:
+        ConfidenceCalibration.of(raw_scores).write(victim.folder)
+        TieCalibration.of(raw_scores).write(victim.folder)
     if prada := calibrate_prada(spec.features(honest), raw_scores, seed):
         prada.write(victim.folder)
 

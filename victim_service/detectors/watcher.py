@@ -1,6 +1,8 @@
 """Folds the ledger's rows into each key's detectors. Live servers and offline tools share it."""
 
 import logging
+import math
+import time
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,6 +20,8 @@ SNAPSHOT_EVERY = 20_000
 WORTH_A_SNAPSHOT = 1_000
 """Fewer unsaved queries than this are quicker to read again than to save."""
 
+_REREAD_SECONDS = 60
+"""How stale the odds of keys that only other replicas serve may be."""
 _PENALTIES: dict[Enforcement, Status] = {"degrade": "degraded", "block": "blocked"}
 log = logging.getLogger(__name__)
 
@@ -44,6 +48,8 @@ class Watcher:
         self._watches: OrderedDict[int, _Watch] = OrderedDict()
         self._unpublished: set[int] = set()
         self._suspected: set[int] = set()
+        self._odds: dict[str, dict[int, float]] = {}
+        self._odds_read_at = -math.inf
 
     def keys_behind(self) -> set[int]:
         """Keys with queries that no stored evidence covers, as after a crash."""
@@ -51,7 +57,7 @@ class Watcher:
         return {
             key.id
             for key in self._accounts.all()
-            if key.used > key.pruned and any(c.get(key.id, 0) < key.used for c in covered)
+            if key.logged > key.pruned and any(c.get(key.id, 0) < key.logged for c in covered)
         }
 
     def fold_page(self, key_id: int) -> bool:
@@ -86,17 +92,23 @@ class Watcher:
         """Store the evidence that has changed, for the console and the referee to read."""
         if not self._unpublished:
             return
-        self._store.publish(
+        found = [
             (key_id, detector.evidence())
             for key_id in self._unpublished
             for detector in self._watches[key_id].detectors.values()
-        )
+        ]
+        self._store.publish(found)
         self._unpublished.clear()
-        for settings in self._detection.detectors:
-            odds = self._store.log_odds(settings.kind)
+        if time.monotonic() - self._odds_read_at > _REREAD_SECONDS:
+            self._odds = {d.kind: self._store.log_odds(d.kind) for d in self._detection.detectors}
+            self._odds_read_at = time.monotonic()
+        for key_id, evidence in found:
+            if evidence.log_odds is not None:
+                self._odds.setdefault(evidence.detector, {})[key_id] = evidence.log_odds
+        for kind, odds in self._odds.items():
             for key_id in sorted(set(suspects(odds)) - self._suspected):
                 # The evidence is against the group, so no key is penalised for it.
-                self._alert(key_id, settings.kind, [Alarm(0, "group", odds[key_id])], None)
+                self._alert(key_id, kind, [Alarm(0, "group", odds[key_id])], None)
                 self._suspected.add(key_id)
 
     def save(self, key_id: int, at_least: int = 1) -> None:

@@ -5,12 +5,13 @@ import hmac
 import re
 import secrets
 import time
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 from sqlalchemy import ColumnElement, select, update
 
-from shared.config import StrictModel
+from shared.config import StrictModel, parse
 from shared.errors import InputError
 from victim_service.ledger.database import Database
 from victim_service.ledger.schema import keys
@@ -44,8 +45,14 @@ class Account(NewKey):
     status: Status
     created_at: float
     used: int
+    """The queries that it was charged for."""
+    withheld: int
     pruned: int
     cost: float
+
+    @property
+    def logged(self) -> int:
+        return self.used + self.withheld
 
 
 def new_secret() -> str:
@@ -82,6 +89,15 @@ class Accounts:
         if account.name != key.name:
             raise InputError(f"That secret already belongs to the key '{account.name}'.")
         return account
+
+    def of_client(self, name: str) -> Account:
+        """For a client whom another gateway names. It is made if new, with a secret nobody has."""
+        with suppress(UnknownKeyError):
+            return self.get(name)
+        key = parse(NewKey, {"name": name}, "The client's name")
+        with suppress(InputError):  # Another worker has just made it.
+            self.create(key, new_secret())
+        return self.get(name)
 
     def all(self) -> list[Account]:
         return self._select()
@@ -135,7 +151,11 @@ class Accounts:
         query = select(*columns).where(*conditions).order_by(keys.c.id)
         with self._database.read() as connection:
             rows = connection.execute(query).all()
-        return [Account(**row._asdict(), cost=row.used * row.price / 1000) for row in rows]
+        charged = ((row._asdict(), row.used - row.withheld) for row in rows)
+        return [
+            Account(**row | {"used": used, "cost": used * row["price"] / 1000})
+            for row, used in charged
+        ]
 
 
 def _check_form(secret: str) -> None:

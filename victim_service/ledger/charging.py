@@ -41,17 +41,49 @@ class DetectorsBehind(Exception):
     """The detectors must read more of this key's log before it is answered again."""
 
 
-ChargeResult = Answers | Exception
+class Charged(NamedTuple):
+    answers: Answers
+    offset: int
+    """How many of the key's queries the log holds before these."""
+
+
+ChargeResult = Charged | Exception
 
 
 @dataclass(slots=True)
-class _Balance:
+class Balance:
     id: int
     status: Status
     quota: int | None
     rate_limit: float | None
     used: int
     paid_until: float
+    withheld: int
+
+    def refusal(self, count: int, now: float) -> Refusal | None:
+        if self.status == "revoked":
+            return Refusal(Reason.KEY_INVALID, "The API key has been revoked.")
+        if self.status == "blocked":
+            return Refusal(Reason.KEY_BLOCKED, "The API key is blocked.")
+        if self.quota is not None and count > (left := self.quota - self.used + self.withheld):
+            return Refusal(
+                Reason.QUOTA_SPENT,
+                f"The request has {count} queries; {max(left, 0)} of the quota of {self.quota} "
+                "are left.",
+            )
+        if self.rate_limit is not None and (wait := self.paid_until - BURST_SECONDS - now) >= 0:
+            return Refusal(
+                Reason.RATE_LIMITED,
+                f"The key is over its rate limit of {self.rate_limit:g} queries a second.",
+                math.floor(wait) + 1,
+            )
+        return None
+
+    def charge(self, count: int, now: float) -> None:
+        self.used += count
+        if self.rate_limit is not None:
+            # A batch of any size gets through and is paid off afterwards, so none waits for ever.
+            self.paid_until = max(self.paid_until, now) + count / self.rate_limit
 
 
 class _LogRow(NamedTuple):
@@ -73,8 +105,14 @@ class _LogRow(NamedTuple):
 class Charger:
     """`is_behind(key_id, used)` says whether a key must wait for the detectors."""
 
-    def __init__(self, database: Database, is_behind: Callable[[int, int], bool]) -> None:
+    def __init__(
+        self, database: Database, is_behind: Callable[[int, int], bool], refuses: bool = True
+    ) -> None:
         self._database = database
+        self._refuses = refuses
+        self._find_balance = database.compile(
+            select(*keys.c[Balance.__slots__]).where(keys.c.id == bindparam("key"))
+        )
         self._is_behind = is_behind
         self._lock_keys = cache(self._compile_lock)
         self._log = cache(self._compile_log)
@@ -84,11 +122,23 @@ class Charger:
             .where(keys.c.id == bindparam("key"))
         )
         self._find_retried = database.compile(
-            select(*requests.c["labels", "scores", "query_count", "inputs_digest"]).where(
+            select(
+                *requests.c["labels", "scores", "query_count", "query_offset", "inputs_digest"]
+            ).where(
                 requests.c.key_id == bindparam("key"),
                 requests.c.idempotency_key == bindparam("name"),
             )
         )
+
+    def balance(self, key_id: int, idempotency_key: str | None) -> Balance | None:
+        """None if a request under this idempotency key has been answered already."""
+        with self._database.read_compiled() as cursor:
+            if idempotency_key:
+                cursor.execute(self._find_retried, (key_id, idempotency_key))
+                if cursor.fetchall():
+                    return None
+            cursor.execute(self._find_balance, (key_id,))
+            return Balance(*cursor.fetchall()[0])
 
     def commit(self, entries: Sequence[ScoredRequest]) -> list[ChargeResult]:
         """Decide each entry in turn, as if it had a transaction of its own."""
@@ -100,7 +150,7 @@ class Charger:
         ids += ids[:1] * ((1 << (len(ids) - 1).bit_length()) - len(ids))
         with self._database.write_compiled() as cursor:
             cursor.execute(self._lock_keys(len(ids)), ids)
-            balances = {row[0]: _Balance(*row) for row in cursor.fetchall()}
+            balances = {row[0]: Balance(*row) for row in cursor.fetchall()}
             now = time.time()
             outcomes = [self._decide(cursor, e, balances[e.key_id], now, logged) for e in entries]
             for start in range(0, len(logged), _ROWS_PER_INSERT):
@@ -116,26 +166,25 @@ class Charger:
         self,
         cursor: DBAPICursor,
         entry: ScoredRequest,
-        balance: _Balance,
+        balance: Balance,
         now: float,
         logged: list[_LogRow],
     ) -> ChargeResult:
-        if balance.status == "revoked":
-            return Refusal(Reason.KEY_INVALID, "The API key has been revoked.")
-        digest = None
-        if entry.idempotency_key:
+        count, digest = len(entry.answers), None
+        refusal = balance.refusal(count, now) if self._refuses else None
+        if entry.idempotency_key and balance.status != "revoked":
             digest = xxhash.xxh3_128_digest(entry.inputs)
             if earlier := self._earlier(cursor, entry, logged):
                 if earlier[-1] == digest:
-                    return unpack_answers(*earlier[:-1])
+                    return Charged(unpack_answers(*earlier[:3]), earlier[3])
                 message = "This Idempotency-Key was already used with other inputs."
                 return Refusal(Reason.IDEMPOTENCY_MISMATCH, message)
-        count = len(entry.answers)
-        if refusal := _refusal(balance, count, now):
+        if refusal:
             return refusal
         if self._is_behind(balance.id, balance.used):
             return DetectorsBehind()
-        answers = entry.answers.label_only() if balance.status == "degraded" else entry.answers
+        is_degraded = balance.status == "degraded" and self._refuses
+        answers = entry.answers.label_only() if is_degraded else entry.answers
         logged.append(
             _LogRow(
                 entry.key_id,
@@ -151,14 +200,14 @@ class Charger:
                 entry.inputs,
             )
         )
-        _charge(balance, count, now)
-        return answers
+        balance.charge(count, now)
+        return Charged(answers, balance.used - count)
 
     def _earlier(self, cursor: DBAPICursor, entry: ScoredRequest, logged: list[_LogRow]) -> Any:
         """The first request under this idempotency key, in this batch or in the log."""
         for row in logged:
             if row.idempotency_key == entry.idempotency_key and row.key_id == entry.key_id:
-                return row.labels, row.scores, row.query_count, row.inputs_digest
+                return row.labels, row.scores, row.query_count, row.query_offset, row.inputs_digest
         cursor.execute(self._find_retried, (entry.key_id, entry.idempotency_key))
         return next(iter(cursor.fetchall()), None)
 
@@ -170,33 +219,8 @@ class Charger:
 
     def _compile_lock(self, count: int) -> str:
         return self._database.compile(
-            select(*(keys.c[name] for name in _Balance.__slots__))
+            select(*keys.c[Balance.__slots__])
             .where(keys.c.id.in_([bindparam(f"key_{index}") for index in range(count)]))
             .order_by(keys.c.id)  # One order on every replica rules out deadlocks.
             .with_for_update(key_share=True)
         )
-
-
-def _refusal(balance: _Balance, count: int, now: float) -> Refusal | None:
-    if balance.status == "blocked":
-        return Refusal(Reason.KEY_BLOCKED, "The API key is blocked.")
-    if balance.quota is not None and balance.used + count > balance.quota:
-        left = max(balance.quota - balance.used, 0)
-        return Refusal(
-            Reason.QUOTA_SPENT,
-            f"The request has {count} queries; {left} of the quota of {balance.quota} are left.",
-        )
-    if balance.rate_limit is not None and (wait := balance.paid_until - BURST_SECONDS - now) >= 0:
-        return Refusal(
-            Reason.RATE_LIMITED,
-            f"The key is over its rate limit of {balance.rate_limit:g} queries a second.",
-            math.floor(wait) + 1,
-        )
-    return None
-
-
-def _charge(balance: _Balance, count: int, now: float) -> None:
-    balance.used += count
-    if balance.rate_limit is not None:
-        # A batch of any size gets through and is paid off afterwards, so none waits for ever.
-        balance.paid_until = max(balance.paid_until, now) + count / balance.rate_limit

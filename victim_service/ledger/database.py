@@ -52,6 +52,7 @@ class Database:
 
     def __init__(self, url: URL) -> None:
         self.is_sqlite = url.get_backend_name() == "sqlite"
+        self.file = url.database if self.is_sqlite else None
         self.name = url.set(query={}).render_as_string(hide_password=True)
         # SQLite has one writer, and its own waiting polls with sleeps.
         self._writer = threading.Lock() if self.is_sqlite else nullcontext()
@@ -115,12 +116,16 @@ class Database:
 
         Skipping SQLAlchemy's work on each execution is worth a fifth of the server's throughput.
         """
+        with self._writer, self.read_compiled() as cursor:
+            if self.is_sqlite:
+                cursor.execute(_TAKE_WRITE_LOCK)
+            yield cursor
+
+    @contextmanager
+    def read_compiled(self) -> Iterator[DBAPICursor]:
         try:
-            with self._writer, closing(self._engine.raw_connection()) as connection:
-                cursor = connection.cursor()
-                if self.is_sqlite:
-                    cursor.execute(_TAKE_WRITE_LOCK)
-                yield cursor
+            with closing(self._engine.raw_connection()) as connection:
+                yield connection.cursor()
                 connection.commit()
         except (SQLAlchemyError, self._engine.dialect.loaded_dbapi.Error) as error:
             if not self.is_sqlite:
@@ -165,7 +170,9 @@ class Database:
     def _configure(self, connection: Any, _: object) -> None:
         if self.is_sqlite:
             connection.executescript(
-                "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA foreign_keys=ON"
+                # On macOS, only a full fsync reaches the disk.
+                "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA fullfsync=ON; "
+                "PRAGMA foreign_keys=ON"
             )
         else:
             # A replica that freezes mid-transaction must not hold a key's row for ever.

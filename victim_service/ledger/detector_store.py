@@ -21,6 +21,11 @@ class Alert(StrictModel):
     reason: str
     value: float
     raised_at: float
+    dismissal: str | None
+    """The operator's note, once they have dismissed it."""
+
+
+_ALERT_COLUMNS = [column for column in alerts.c if column.name in Alert.model_fields]
 
 
 class DetectorStore:
@@ -47,7 +52,7 @@ class DetectorStore:
 
     def alerts(self, key_id: int | None = None, limit: int | None = None) -> list[Alert]:
         """Newest first."""
-        query = select(alerts, keys.c.name.label("key_name")).join(keys).limit(limit)
+        query = select(*_ALERT_COLUMNS, keys.c.name.label("key_name")).join(keys).limit(limit)
         query = query.order_by(alerts.c.raised_at.desc(), alerts.c.query.desc())
         if key_id is not None:
             query = query.where(alerts.c.key_id == key_id)

@@ -39,6 +39,8 @@ keys = Table(
     Column("pruned", BigInteger, nullable=False),
     # When the rate limit will have caught up with what the key has sent.
     Column("paid_until", Double, nullable=False),
+    # Of those `used`: logged as evidence, but neither answered nor charged.
+    Column("withheld", BigInteger, nullable=False, server_default="0"),
 )
 
 # One row holds a request's queries, numbered from `query_offset + 1` within their key.
@@ -94,4 +96,18 @@ alerts = Table(
     Column("reason", Text, primary_key=True),
     Column("value", Double, nullable=False),
     Column("raised_at", Double, nullable=False, index=True),
+    # The operator's note, once they have dismissed it.
+    Column("dismissal", Text),
+    # When a webhook may next be sent it. Null once one has taken it.
+    Column("webhook_due", Double),
+)
+
+actions = Table(
+    "actions",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("key_id", Integer, ForeignKey(keys.c.id), nullable=False),
+    Column("done_at", Double, nullable=False),
+    Column("action", Text, nullable=False),
+    Column("detail", Text, nullable=False),
 )

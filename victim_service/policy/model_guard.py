@@ -5,7 +5,7 @@ programme is solved greedily, and its optimum is convex in that score; so a sear
 replaces a solver, for all rows at once.
 """
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
@@ -23,6 +23,8 @@ class ModelGuard(Perturbation):
     kind: Literal["modelguard"] = "modelguard"
     epsilon: float = Field(1.0, ge=0.001, le=2)
     """The largest L1 distance between true and served scores."""
+
+    needs_all_scores: ClassVar[bool] = True
 
     def apply(self, probabilities: Probabilities, seeds: Seeds) -> Probabilities:
         order = np.argsort(-probabilities, axis=1, kind="stable")

@@ -10,13 +10,12 @@ import os
 import signal
 import socket
 import sys
-import threading
 from contextlib import suppress
 from pathlib import Path
 
 from shared.files import open_to_append
 from shared.models.onnx_session import onnx_runtime
-from victim_service.process.server import DRAIN_SECONDS, listen, run, url_of
+from victim_service.process.server import DRAIN_SECONDS, listen, run, stop_with_parent, url_of
 from victim_service.settings import ServiceSettings
 
 
@@ -46,14 +45,8 @@ def _serve(listener: socket.socket, log_path: str, settings: str) -> None:
     with open_to_append(Path(log_path)) as log:
         for stream in (sys.stdout, sys.stderr):
             os.dup2(log.fileno(), stream.fileno())
-    threading.Thread(target=_stop_with_parent, daemon=True).start()
+    stop_with_parent()
     run(ServiceSettings.model_validate_json(settings), listener)
-
-
-def _stop_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os.kill(os.getpid(), signal.SIGTERM)
 
 
 if __name__ == "__main__":

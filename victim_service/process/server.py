@@ -1,7 +1,10 @@
 """Check everything that can fail, then listen and run uvicorn."""
 
+import multiprocessing
 import os
+import signal
 import socket
+import threading
 from functools import partial
 
 import numpy as np
@@ -9,12 +12,16 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.supervisors import Multiprocess
 
+from shared.client.connection import parse_url
 from shared.errors import InputError, MexmiError
 from shared.models.bundle import Bundle
+from shared.models.runtimes import Upstream
 from victim_service.api.app import create_app
-from victim_service.api.http import BoundedHead
+from victim_service.api.http import IDLE_SECONDS, BoundedHead, most_connections
+from victim_service.gateway import abilities
 from victim_service.ledger.database import Database
 from victim_service.ledger.served import claim_for
+from victim_service.marks import note_policy
 from victim_service.process import cores
 from victim_service.process.logs import LOG_CONFIG
 from victim_service.settings import LastServed, ServiceSettings
@@ -26,15 +33,21 @@ def preflight(settings: ServiceSettings) -> ServiceSettings:
     """Prove that the model answers and that the ledger is its own. Return calibrated settings."""
     model = Bundle(settings.victim)
     model.task.as_served(settings.publish)
-    try:
-        model.probabilities(model.task.inputs.noise(1, np.random.default_rng(0)))
-    except Exception as error:  # ONNX Runtime's errors share no narrower base.
-        raise InputError(f"The model in {settings.victim} cannot run: {error}") from None
+    abilities.check(settings, model.record)
+    if not isinstance(model.record.runtime, Upstream):
+        try:
+            model.probabilities(model.task.inputs.noise(1, np.random.default_rng(0)))
+        except Exception as error:  # ONNX Runtime's errors share no narrower base.
+            raise InputError(f"The model in {settings.victim} cannot run: {error}") from None
+    if settings.gateway and settings.gateway.upstream:
+        parse_url(settings.gateway.upstream)
     detection = settings.detection.calibrated(settings.victim)
+    policy = settings.policy.calibrated(settings.victim)
     with Database.open(settings.database) as database:
         claim_for(database, model.record)
-        LastServed(policy=settings.policy, detection=detection).store(database)
-    return settings.replace(detection=detection)
+        secrets = note_policy(database, settings.mark_secrets, policy)
+        LastServed(policy=policy, detection=detection).store(database)
+    return settings.replace(detection=detection, policy=policy, mark_secrets=secrets)
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -52,9 +65,22 @@ def url_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
+def stop_with_parent() -> None:
+    """Even if that is killed outright."""
+
+    def wait() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=wait, daemon=True).start()
+
+
 def _app_for_one_of(workers: int, settings: ServiceSettings) -> ASGIApp:
     if workers > 1:
         cores.leave_to_scheduler()
+        stop_with_parent()
+    most_connections()
     return create_app(settings)
 
 
@@ -72,8 +98,7 @@ def run(settings: ServiceSettings, listener: socket.socket, workers: int = 1) ->
         access_log=False,
         proxy_headers=False,
         server_header=False,
-        # Longer than clients keep idle connections, so they never reuse one as it closes.
-        timeout_keep_alive=75,
+        timeout_keep_alive=IDLE_SECONDS,
         timeout_worker_healthcheck=60,  # On a busy machine, its imports outlast the default of 5.
         timeout_graceful_shutdown=DRAIN_SECONDS,
     )

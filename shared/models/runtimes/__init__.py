@@ -13,6 +13,7 @@ from shared.models.runtimes.head import EncoderHead
 from shared.models.runtimes.imported import ImportedOnnx
 from shared.models.runtimes.libraries import CatBoost, LightGbm, Skops, XGBoost
 from shared.models.runtimes.native import Native
+from shared.models.runtimes.upstream import Upstream
 
 Runtime = Annotated[
     Native
@@ -25,7 +26,8 @@ Runtime = Annotated[
     | LightGbm
     | CatBoost
     | Skops
-    | Function,
+    | Function
+    | Upstream,
     Field(discriminator="kind"),
 ]
 
@@ -38,4 +40,5 @@ __all__ = [
     "Predict",
     "Runtime",
     "ScikitLearn",
+    "Upstream",
 ]

@@ -7,11 +7,11 @@ import threading
 import numpy as np
 import pytest
 
-from attacker_client.client.connection import Connection
-from attacker_client.client.dialects import dialect_for
 from attacker_client.client.journal import Journal
 from attacker_client.client.oracle import Oracle, Queries
 from benchmarks.peer_servers import mlserver, programs_of
+from shared.client.connection import Connection
+from shared.client.dialects import dialect_for
 from shared.datasets.pool import Pool
 from shared.errors import InputError
 from shared.modalities import TableSpec

@@ -5,11 +5,11 @@ import json
 import numpy as np
 import pytest
 
-from attacker_client.client.connection import Connection
-from attacker_client.client.dialects import dialect_for
 from attacker_client.client.journal import Journal
 from attacker_client.client.query_all import query_all
 from mexmi_lab import InputError, evaluate, load_scenario
+from shared.client.connection import Connection
+from shared.client.dialects import dialect_for
 from shared.modalities import ImageSpec, TableSpec, TextSpec
 from shared.modalities.task import Task
 from shared.protocols import tensors

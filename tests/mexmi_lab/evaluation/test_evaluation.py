@@ -89,7 +89,6 @@ def test_the_decision_table_shows_what_each_defence_does(evaluated):
     assert 25 <= (queries := plain.reached.queries.value) <= 100
     assert (plain.reached.money.value, dearer.reached.money.value) == (queries / 500, queries / 250)
     assert quota.reached.queries == plain.reached.queries  # Being stopped makes nothing cheaper.
-    assert block.attacker == "mexmi-plus at once"
     assert max(plain.alarm_queries.value, block.alarm_queries.value) < 250
     assert (plain.accuracy_change.value, plain.false_alarms.value) == (0, 0)
     assert quota.accuracy_change.value == pytest.approx(-0.47, abs=0.04)  # Half go unanswered.

@@ -14,8 +14,8 @@ import onnx.parser
 import psutil
 import pytest
 
-from attacker_client.client.connection import Connection
-from attacker_client.client.dialects import dialect_for
+from shared.client.connection import Connection
+from shared.client.dialects import dialect_for
 from shared.errors import MexmiError
 from shared.files import file_digest
 from shared.protocols import tensors

@@ -15,6 +15,7 @@ JSON = "application/json"
 class Reply:
     body: bytes
     headers: dict[str, str]
+    status: int = 200
 
 
 @dataclass(slots=True)

@@ -4,13 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import orjson
-from python_multipart.exceptions import FormParserError
-from python_multipart.multipart import File, FormParser, parse_options_header
 
 from shared.errors import InputError, LimitError
 from shared.modalities.task import MODEL_NAME, Task
 from shared.protocols.answers import Answers
 from shared.protocols.tensors import MAX_STRINGS, parse_object
+from shared.protocols.uploads import MULTIPART, uploaded_file
 from victim_service.api.protocols.base import (
     BINARY,
     JSON,
@@ -22,9 +21,6 @@ from victim_service.api.protocols.base import (
 )
 from victim_service.api.refusals import Refusal
 
-_MULTIPART = "multipart/form-data"
-_MAX_PARTS = 16
-
 
 class ModelArts:
     name = "modelarts"
@@ -34,12 +30,11 @@ class ModelArts:
         self._task = task
 
     def decode(self, body: bytes, headers: Mapping[str, str]) -> Call:
-        content_type, options = parse_options_header(headers.get("content-type"))
-        if content_type.lower() == _MULTIPART.encode():
-            inputs = self._task.inputs.from_upload(_only_file(body, options.get(b"boundary")))
+        if (upload := uploaded_file(body, headers, "images")) is not None:
+            inputs = self._task.inputs.from_upload(upload)
             return Call(inputs, lambda answers: _reply(self._predictions(answers)[0]))
         if self._task.inputs.travels_as_file:
-            raise InputError(f"Send {_MULTIPART} with one file part named 'images'.")
+            raise InputError(f"Send {MULTIPART} with one file part named 'images'.")
         message = parse_object(body)
         meta = message.get("meta")
         uuid = meta.get("uuid") if isinstance(meta, dict) else None
@@ -59,7 +54,7 @@ class ModelArts:
         label = {"enum": list(self._task.classes)}
         pair = array_schema({"anyOf": [label, {"type": "number"}]}, minItems=2, maxItems=2)
         answer = object_schema({"predicted_label": label, "scores": array_schema(pair)})
-        request = {_MULTIPART: {"schema": object_schema({"images": BINARY})}}
+        request = {MULTIPART: {"schema": object_schema({"images": BINARY})}}
         if not self._task.inputs.travels_as_file:
             records = array_schema({"type": "object"}, minItems=1)
             request = {
@@ -96,25 +91,3 @@ def _records(message: Mapping[str, Any]) -> list[dict[str, Any]]:
     if len(records) > MAX_STRINGS:
         raise LimitError(f"'req_data' has more than the limit of {MAX_STRINGS} records.")
     return records
-
-
-def _only_file(body: bytes, boundary: bytes | None) -> bytes:
-    files: list[File] = []
-
-    def keep(file: File) -> None:
-        if files:
-            raise InputError("Send one image a request; the V2 route takes batches.")
-        files.append(file)
-
-    try:
-        # The body is already in memory, so no upload is spooled to disk.
-        limits = {"MAX_MEMORY_FILE_SIZE": len(body), "MAX_FIELDS": _MAX_PARTS}
-        parser = FormParser(_MULTIPART, None, keep, boundary=boundary, config=limits)
-        parser.write(body)
-        parser.finalize()
-    except FormParserError as error:
-        raise InputError(f"The multipart body is malformed: {error}.") from None
-    if not files or files[0].field_name != b"images":
-        raise InputError("The request has no file part named 'images'.")
-    files[0].file_object.seek(0)
-    return files[0].file_object.read()

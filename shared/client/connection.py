@@ -60,15 +60,17 @@ class Connection:
         key_header: str | None = None,
         auth: Auth | None = None,
     ) -> None:
-        self.url = _parse_url(url)
+        self.url = parse_url(url)
         self.origin = str(self.url.copy_with(raw_path=b"", fragment=None)).rstrip("/")
         # httpx would refuse a stray space with a message that quotes the key.
         self._api_key = api_key = api_key and api_key.strip()
         self._has_answered = False
+        self.is_ours = False
+        """Whether it speaks our own protocols, whichever service a task describes."""
         self.is_trying_out = False
         """Makes every request a trial."""
         self._client = httpx.Client(
-            headers=_credentials(api_key, key_header, self.url) if api_key else {},
+            headers=credentials(api_key, key_header, self.url) if api_key else {},
             timeout=httpx.Timeout(timeout, connect=5),
             # A transport of our own ignores proxy variables but still honours SSL_CERT_FILE.
             transport=httpx.HTTPTransport(verify=self.url.scheme == "https" or _no_authorities()),
@@ -177,12 +179,17 @@ class Connection:
         return "".join(c if c.isprintable() else " " for c in words[:300]).rstrip(". ")
 
 
+def own_server(url: str, api_key: str) -> Connection:
+    (connection := Connection(url, api_key)).is_ours = True
+    return connection
+
+
 def _no_authorities() -> ssl.SSLContext:
     """Plain HTTP needs none, and loading them takes longer than a hundred requests."""
     return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
-def _credentials(api_key: str, header: str | None, url: httpx.URL) -> dict[str, str]:
+def credentials(api_key: str, header: str | None, url: httpx.URL) -> dict[str, str]:
     if not (api_key.isascii() and api_key.isprintable()):
         raise InputError("MEXMI_API_KEY must be printable ASCII on one line.")
     if header and not re.fullmatch(r"[\w-]+", header, re.ASCII):
@@ -208,7 +215,7 @@ def without_query(url: str) -> str:
     return url.partition("?")[0]
 
 
-def _parse_url(text: str) -> httpx.URL:
+def parse_url(text: str) -> httpx.URL:
     try:
         url = httpx.URL(text)
     except httpx.InvalidURL:

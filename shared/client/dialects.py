@@ -9,8 +9,8 @@ from typing import Any, Protocol
 import httpx
 import numpy as np
 
-from attacker_client.client.connection import Connection, Refused, protocol_of
-from attacker_client.client.v2_metadata import ModelCard, takes_binary, v2_model_path
+from shared.client.connection import Connection, Refused, protocol_of
+from shared.client.v2_metadata import ModelCard, takes_binary, v2_model_path
 from shared.errors import InputError, IoSpecError
 from shared.modalities import Inputs
 from shared.modalities.task import Task
@@ -18,13 +18,13 @@ from shared.protocols import tensors
 from shared.protocols.answers import Answers
 from shared.protocols.io_spec import ProtocolName, Wire
 from shared.protocols.json_protocol import JsonProtocol
+from shared.protocols.replies import checked
 from shared.protocols.v2_replies import TensorReader
 
 BATCH_ROWS = 256
 BATCH_BYTES = 2 << 20
 """Of raw inputs, which JSON makes about four times as large."""
 CONCURRENCY = 4
-_LARGEST = 16
 
 
 class Dialect(Protocol):
@@ -33,17 +33,18 @@ class Dialect(Protocol):
     def ask(self, inputs: Inputs, idempotency_key: str) -> Answers: ...
 
 
-def dialect_for(connection: Connection, task: Task, largest_batches: bool = False) -> Dialect:
+def dialect_for(connection: Connection, task: Task, most_rows: int | None = None) -> Dialect:
     """Where a batch is too large for the service, the oracle halves it."""
-    protocol, scale = protocol_of(connection.url, task.wire), _LARGEST if largest_batches else 1
+    task = task.replace(wire=None) if connection.is_ours else task
+    protocol, rows = protocol_of(connection.url, task.wire), most_rows or BATCH_ROWS
     return (
-        V2(connection, task, scale) if protocol == "v2" else Json(connection, task, protocol, scale)
+        V2(connection, task, rows) if protocol == "v2" else Json(connection, task, protocol, rows)
     )
 
 
 class _HttpDialect:
-    def __init__(self, connection: Connection, task: Task, batch_scale: int) -> None:
-        self._connection, self._task, self._batch_scale = connection, task, batch_scale
+    def __init__(self, connection: Connection, task: Task, most_rows: int) -> None:
+        self._connection, self._task, self._most_rows = connection, task, most_rows
         self._wire = task.wire or Wire()
         self._concurrency = self._wire.concurrency or CONCURRENCY
         self._gives_scores: bool | None = None
@@ -51,8 +52,7 @@ class _HttpDialect:
 
     def _batch_of(self, inputs: Inputs) -> int:
         widening = 4 if self._wire.scale else 1
-        rows = np.clip(BATCH_BYTES // (widening * inputs[:1].nbytes), 1, BATCH_ROWS)
-        return self._batch_scale * int(rows)
+        return int(np.clip(BATCH_BYTES // (widening * inputs[:1].nbytes), 1, self._most_rows))
 
     def _asking_for_scores(self, send: Callable[[bool], httpx.Response]) -> httpx.Response:
         """Some servers give probabilities only on request, and others refuse that request."""
@@ -106,7 +106,7 @@ class V2(_HttpDialect):
                 headers["content-type"] = "application/octet-stream"
                 headers[tensors.LENGTH_HEADER] = str(length)
             is_trial = ask_for_scores and self._gives_scores is None
-            path = f"{v2_model_path(self._connection)}/infer"
+            path = f"{v2_model_path(self._connection.url)}/infer"
             return self._connection.request("POST", path, headers, is_trial, content=body)
 
         reply = self._asking_for_scores(send) if is_unlisted else send(False)
@@ -114,7 +114,7 @@ class V2(_HttpDialect):
             length = reply.headers.get(tensors.LENGTH_HEADER)
             _, outputs = tensors.decode(reply.content, length, "outputs")
             answers = TensorReader(self._task, self._wire).read(outputs, len(inputs))
-            return _checked(answers, len(inputs), self._task)
+            return checked(answers, len(inputs), self._task)
         except (InputError, ValueError) as error:
             raise self._connection.unreadable(error) from None
 
@@ -131,18 +131,18 @@ class V2(_HttpDialect):
 
     @cached_property
     def _card(self) -> ModelCard:
-        return ModelCard.fetch(self._connection, v2_model_path(self._connection))
+        return ModelCard.fetch(self._connection, v2_model_path(self._connection.url))
 
     @cached_property
     def _takes_binary(self) -> bool:
-        return takes_binary(self._connection, v2_model_path(self._connection))
+        return takes_binary(self._connection, v2_model_path(self._connection.url))
 
 
 class Json(_HttpDialect):
     def __init__(
-        self, connection: Connection, task: Task, protocol: ProtocolName, batch_scale: int
+        self, connection: Connection, task: Task, protocol: ProtocolName, most_rows: int
     ) -> None:
-        super().__init__(connection, task, batch_scale)
+        super().__init__(connection, task, most_rows)
         self._protocol = JsonProtocol(protocol, task)
         if protocol != "mlflow" or self._wire.request:
             self._gives_scores = False
@@ -175,18 +175,6 @@ class Json(_HttpDialect):
             content: Any = json.loads(reply.content)  # TF Serving can write a bare NaN.
             if isinstance(content, dict) and "erno" in content:  # ModelArts' failure in a model.
                 raise ValueError(f"the model failed: {self._connection.words_of(reply)}")
-            return _checked(self._protocol.read(content, len(inputs)), len(inputs), self._task)
+            return checked(self._protocol.read(content, len(inputs)), len(inputs), self._task)
         except (AttributeError, IoSpecError, LookupError, TypeError, ValueError) as error:
             raise self._connection.unreadable(error) from None
-
-
-def _checked(answers: Answers, rows: int, task: Task) -> Answers:
-    if len(answers) != rows or answers.labels.size == 0:
-        raise ValueError(f"it does not answer each of the {rows} inputs")
-    if answers.labels.min() < 0 or answers.labels.max() >= len(task.classes):
-        raise ValueError(f"a label lies outside the pool's {len(task.classes)} classes")
-    if not ((answers.scores >= 0) & (answers.scores <= 1.001)).all():
-        raise IoSpecError(
-            "its scores are not probabilities; pass --outputs logits if they are those"
-        )
-    return answers

@@ -4,7 +4,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from attacker_client.client.connection import Connection, NotFound
+import httpx
+
+from shared.client.connection import Connection, NotFound
 from shared.errors import InputError
 from shared.modalities.task import MODEL_NAME, Task
 from shared.protocols import tensors
@@ -12,9 +14,9 @@ from shared.protocols.io_spec import IoSpec
 from shared.protocols.tensor_spec import TensorSpec
 
 
-def v2_model_path(connection: Connection) -> str:
+def v2_model_path(url: httpx.URL) -> str:
     """A bare address means the model `victim`."""
-    path = connection.url.path.rstrip("/")
+    path = url.path.rstrip("/")
     if "/v2/models/" not in path:
         path = f"{path.removesuffix('/v2')}/v2/models/{MODEL_NAME}"
     return path.removesuffix("/infer")

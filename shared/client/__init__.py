@@ -1,0 +1,1 @@
+"""Asking a service over HTTP, as attackers, the referee and a gateway all do."""

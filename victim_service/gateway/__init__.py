@@ -1,0 +1,1 @@
+"""Standing in front of the service that the owner already runs."""
