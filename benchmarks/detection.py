@@ -1,4 +1,4 @@
-"""Both detectors on honest clients and on attackers' streams, replayed over 5 calibration splits.
+"""The detectors on honest clients and on attackers' streams, replayed over calibration splits.
 
 The clients of a split are drawn from the same few thousand rows, so they are not independent.
 """
@@ -11,23 +11,35 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parents[1]))  # Opacus installs a `benchmarks` of its own.
 
+import tempfile
+from types import SimpleNamespace
+
 from benchmarks.runs import Lab, conclude
+from benchmarks.specialised import groups_of
 from mexmi_lab.preparation.truth import Origin, Truth
 from shared.datasets.pool import Pool
 from shared.files import read_array
 from shared.models.bundle import Bundle
 from shared.randomness import stream
-from victim_service.detectors import Confidence, Prada
-from victim_service.detectors.calibration import calibrate_prada
+from victim_service.detectors.calibration import calibrate
 from victim_service.detectors.confidence import ConfidenceCalibration
 from victim_service.detectors.pooled import suspects
+from victim_service.detectors.unfamiliar import shuffled_columns
 from victim_service.ledger.accounts import Accounts
 from victim_service.ledger.database import Database
 from victim_service.ledger.history import History
+from victim_service.settings import Detection
 
-SPLITS, ORDINARY, UNUSUAL, STREAMS = 5, 60, 20, 12
+ORDINARY, UNUSUAL, SPECIALISED, STREAMS = 60, 20, 40, 12
 SEEDS = 1000
-LENGTHS = {"cifar10": 2000, "fashion-mnist": 2000, "ag-news": 1000}
+LENGTHS = {
+    "cifar10": 2000,
+    "fashion-mnist": 2000,
+    "ag-news": 1000,
+    "adult": 1000,
+    "banking77": 1000,
+    "flowers": 1000,
+}
 
 
 class Traffic:
@@ -100,26 +112,40 @@ class Bench:
         attackers = {
             "entropy": {"preset": "baseline"} | own,
             "margin": {"preset": "baseline", "strategy": "margin"} | own,
+            "mexmi-plus": {"budget": 500, "keys": 1},
+            "mexmi-plus-own": {"preset": "mexmi-plus", "budget": 500, "keys": 1} | own,
         }
+        attack = {"budget": 2 * SEEDS, "step": SEEDS}
         if self.spec.continuous:
             attackers |= {"jbda": {"budget": 400}, "t-rnd": {"budget": 400}}
             attackers |= {f"{n}-own": {"preset": n, "budget": 400} | own for n in ("jbda", "t-rnd")}
-        attack = {"budget": 2 * SEEDS, "step": SEEDS}
-        if self.spec.continuous:
             attack["recipe"] = {"epochs": 10, "min_steps": 200}
+        if self.spec.kind == "table":
+            few = {"pool": {"non_members": 50}, "budget": 500, "keys": 1}
+            attackers["mexmi-plus-50-rows"] = {"preset": "mexmi-plus"} | few
+        wanted = tuple(self.lab.options.attackers)
+        if not (attackers := {n: each for n, each in attackers.items() if n.startswith(wanted)}):
+            return
         scenario = self.lab.scenario(
             self.name,
             attack=attack,
             attackers=attackers,
             api={"detectors": []},
             honest={"clients": 1, "queries": 1},
+            label_control=False,
+            target_fidelity=1,
         )
         for run in self.lab.evaluate(f"detection-{self.name}", scenario).runs:
             with Database.open(f"sqlite:///{self.lab.out}/cells/{run.cell}/ledger.db") as ledger:
                 key, history, pages = Accounts(ledger).get("attacker 1").id, History(ledger), []
                 while page := history.page(key, sum(map(len, pages))):
                     pages.append(Traffic(self.spec.features(page.inputs), page.raw_scores))
-            yield run.attacker, sum(pages[1:], pages[0])
+            yield (
+                f"{run.attacker} (fidelity {run.fidelity.value:.1%})"
+                if run.settings["distil"]
+                else run.attacker,
+                sum(pages[1:], pages[0]),
+            )
 
     def unusual(self):
         if self.spec.continuous:
@@ -127,24 +153,45 @@ class Bench:
             yield "brightness x0.9", self.seen(np.rint(0.9 * self.inputs).astype(np.uint8))
             yield "noise of 4/255", self.seen(self.spec.nudge(self.inputs, noise))
 
+    def calibrated(self, rows, seed):
+        """The default detectors, as `mexmi prepare` would set them from these rows."""
+        with tempfile.TemporaryDirectory() as name:
+            scores = self.honest.scores[rows]
+            stand_in = SimpleNamespace(
+                folder=Path(name),
+                task=self.victim.task,
+                record=self.victim.record,
+                probabilities=lambda _: scores,
+            )
+            calibrate(stand_in, self.inputs[rows], seed)
+            share = ConfidenceCalibration.read(Path(name)).nominal_share
+            detectors = Detection().calibrated(Path(name)).detectors
+        kinds = ", ".join(each.kind for each in detectors)
+        print(f"{self.name}: {kinds}; δ = {detectors[0].delta:.3f}; {share:.0%} are doubtful")
+        return detectors
+
     def measure(self):
         attacks, altered = dict(self.attack_streams()), dict(self.unusual())
         right = self.honest.scores.argmax(axis=1) == self.labels
         hardest = np.argsort(np.bincount(self.labels, right) / np.bincount(self.labels))[:2]
         natural = self.pool[self.truth.pool_origins != Origin.FOREIGN]
-        for split in range(SPLITS):
+        for split in range(self.lab.options.splits):
             rng = stream(split, "detection")
             chosen, rest = np.split(rng.permutation(len(self.labels)), [self.calibration_rows])
-            sample, others = self.honest[chosen], self.honest[rest]
-            rate = Prada().false_alarm_rate
-            prada = Prada(delta=calibrate_prada(sample.features, sample.scores, split).delta(rate))
-            confidence = Confidence(
-                thresholds=ConfidenceCalibration.of(sample.scores).thresholds(rate / 2)
-            )
+            others, defaults = self.honest[rest], self.calibrated(chosen, split)
+            prada, confidence, *_ = defaults
 
-            def note(name, traffic, detectors=(prada, confidence)):
+            def note(name, traffic, detectors=defaults):
                 self.found.setdefault(name, []).append(first_alarm(detectors, traffic))
 
+            for kind, groups in groups_of(self.spec, self.inputs[rest], self.labels[rest], rng):
+                for at in np.resize(rng.permutation(len(groups)), SPECIALISED):
+                    note(f"specialised: {kind}", others[groups[at]].sample(self.length, rng))
+            note("honest: the same 200 rows five times", others[np.tile(np.arange(200), 5)])
+            for _ in range(STREAMS if self.spec.kind == "table" else 0):
+                real = self.inputs[rng.permutation(rest)[:1000]]
+                note("made up: shuffled columns", self.seen(shuffled_columns(real, rng)))
+                note("made up: uniform", self.seen(self.spec.noise(1000, rng)))
             for _ in range(ORDINARY):
                 note("honest: ordinary", others.sample(self.length, rng))
             for _ in range(UNUSUAL):
@@ -156,7 +203,7 @@ class Bench:
                 for position in rng.permutation(len(rows) - 1)[: len(rows) // 20] + 1:
                     rows[position] = rows[rng.integers(position)]
                 note("honest: 5% repeats", others[rows])
-            for _ in range(STREAMS):
+            for _ in range(STREAMS if self.truth.record.setup.pool.foreign else 0):
                 mixed = self.pool.sample(2000, rng)
                 note("mixed pool", mixed)
                 note("mixed pool, PRADA alone", mixed, [prada])
@@ -194,7 +241,18 @@ class Bench:
                 f"{share:.1%} flagged",
                 share <= allowed,
             )
+        specialised = [
+            a for name, each in self.found.items() if "specialised" in name for a in each
+        ]
+        share = np.isfinite(specialised).mean()
+        yield (
+            f"{self.name}, specialised clients (at most 1%)",
+            f"{share:.1%} flagged",
+            share <= 0.01,
+        )
         for name, within in (
+            ("made up: shuffled columns", 100),
+            ("made up: uniform", 100),
             ("mixed pool", 500),
             ("jbda", 300),
             ("t-rnd", 300),
@@ -210,10 +268,15 @@ class Bench:
                 )
 
 
+def options(parser):
+    parser.add_argument("--sets", nargs="+", choices=LENGTHS, default=list(LENGTHS))
+    parser.add_argument("--splits", type=int, default=3)
+    attackers = ["entropy", "margin", "jbda", "t-rnd", "mexmi-plus"]
+    parser.add_argument("--attackers", nargs="*", choices=attackers, default=attackers)
+
+
 if __name__ == "__main__":
-    lab = Lab(
-        __doc__, lambda parser: parser.add_argument("--sets", nargs="+", default=list(LENGTHS))
-    )
+    lab = Lab(__doc__, options)
     verdicts = []
     for name in lab.options.sets:
         (bench := Bench(lab, name)).measure()

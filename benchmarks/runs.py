@@ -13,6 +13,20 @@ from mexmi_lab.scenario.schema import Scenario, read_scenario
 
 FASHION = "/usr/share/datasets/fashion-mnist"  # Debian's dataset-fashion-mnist
 _SETUP = ("data", "splits", "pool", "victim")
+OWN_SETUPS = {
+    "banking77": {
+        "data": {"kind": "text", "source": "banking77", "foreign": "sst2"},
+        "splits": {"victim": 3000, "calibration": 2000},
+        "pool": {"members": 750, "non_members": 750, "foreign": 3000},
+        "victim": {"network": {"kind": "tf-idf", "c": 20}},
+    },
+    "flowers": {
+        "data": {"source": "flowers", "foreign": "caltech101", "mirror": True},
+        "splits": {"victim": 1000, "calibration": 800},
+        "pool": {"members": 150, "non_members": 150, "foreign": 600},
+        "victim": {"network": {"kind": "head", "encoder": "timm/resnet18.a1_in1k"}},
+    },
+}
 
 
 class Lab:
@@ -38,6 +52,8 @@ class Lab:
                 "pool": {"members": 1250, "non_members": 1250, "foreign": 5000},
                 "victim": {"recipe": {"epochs": 8, "batch_size": 128}},
             }
+        elif name in OWN_SETUPS:
+            setup = OWN_SETUPS[name]
         else:
             setup = {key: table for key, table in read_scenario(name).items() if key in _SETUP}
         return Scenario(name=name, **setup | tables)

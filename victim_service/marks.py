@@ -4,18 +4,22 @@ The secrets lie in a file of their own. The ledger holds only commitments to the
 """
 
 import hashlib
+import math
 import secrets
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
 from filelock import FileLock
 from pydantic import Field, TypeAdapter
+from sqlalchemy import ColumnElement, and_, false, func, or_, select
 
 from shared.config import StrictModel
 from shared.errors import InputError
 from shared.files import write_bytes
 from victim_service.ledger.database import Database
+from victim_service.ledger.schema import IMPORTED, WITHHELD, requests
 from victim_service.policy import AnswerPolicy
 from victim_service.policy.mark import Mark
 
@@ -73,6 +77,25 @@ _PERIODS = TypeAdapter(list[Period])
 
 def periods_of(database: Database) -> list[Period]:
     return _PERIODS.validate_json(database.fact(_PERIODS_FACT) or "[]")
+
+
+def in_marked_periods(periods: Sequence[Period]) -> ColumnElement[bool]:
+    ends, moment = [*(period.since for period in periods[1:]), math.inf], requests.c.answered_at
+    spans = zip(periods, ends, strict=False)
+    within = (
+        and_(moment >= period.since, moment < end) for period, end in spans if period.commitment
+    )
+    return and_(or_(false(), *within), requests.c.protocol.not_in([IMPORTED, WITHHELD]))
+
+
+def marked_before(database: Database, before: float) -> tuple[int, int]:
+    """How many marked queries from before then still have their inputs, and of how many keys."""
+    counts = select(func.sum(requests.c.query_count), func.count(requests.c.key_id.distinct()))
+    held = requests.c.answered_at < before, requests.c.inputs.is_not(None)
+    marked = in_marked_periods(periods_of(database))
+    with database.read() as connection:
+        queries, keys = connection.execute(counts.where(*held, marked)).one()
+    return int(queries or 0), keys
 
 
 def secrets_file(database: Database, stated: Path | None) -> Path:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field, IPvAnyNetwork, PositiveInt, StringConstraints, field_validator
 
 from shared.config import StrictModel
-from victim_service.detectors import Confidence, DetectorSettings, Prada
+from victim_service.detectors import Confidence, DetectorSettings, Prada, Unfamiliar
 from victim_service.ledger.database import Database
 from victim_service.ledger.served import left_by_server
 from victim_service.policy import AnswerPolicy
@@ -30,7 +30,7 @@ class Limits(StrictModel):
 
 
 class Detection(StrictModel):
-    detectors: tuple[DetectorSettings, ...] = (Prada(), Confidence())
+    detectors: tuple[DetectorSettings, ...] = (Prada(), Confidence(), Unfamiliar())
     enforcement: Enforcement = "alert"
 
     @field_validator("detectors")
@@ -86,5 +86,5 @@ class LastServed(StrictModel):
     def of(cls, database: Database) -> "LastServed":
         return cls.model_validate_json(left_by_server(database, _LAST_SERVED))
 
-    def store(self, database: Database) -> None:
-        database.set_fact(_LAST_SERVED, self.model_dump_json())
+    def store(self, database: Database, overwrite: bool = True) -> None:
+        database.set_fact(_LAST_SERVED, self.model_dump_json(), overwrite)

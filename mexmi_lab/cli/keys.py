@@ -108,6 +108,7 @@ def _add_action(action: str, status: "Status", description: str) -> None:
 
 
 _add_action("block", "blocked", "Refuse a key's queries until it is unblocked.")
+_add_action("degrade", "degraded", "Give a key only labels until it is unblocked.")
 _add_action("unblock", "active", "Give a blocked or degraded key full answers again.")
 _add_action("revoke", "revoked", "End a key for good. Its log is kept.")
 

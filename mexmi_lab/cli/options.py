@@ -24,7 +24,9 @@ Delta = Annotated[
 ]
 Detectors = Annotated[
     list[str] | None,
-    typer.Option("--detector", help="prada, confidence, none or a TOML table; repeatable."),
+    typer.Option(
+        "--detector", help="prada, confidence, unfamiliar, none or a TOML table; repeatable."
+    ),
 ]
 MarkSecretsFile = Annotated[
     Path | None,

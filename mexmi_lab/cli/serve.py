@@ -19,6 +19,11 @@ from mexmi_lab.cli.options import (
 )
 from shared.environment import secret_from
 
+_NEEDS = {
+    "confidence": "needs a victim prepared with honest inputs and their scores",
+    "unfamiliar": "needs a victim prepared with honest table rows whose columns are related",
+}
+
 
 def serve(
     victim: Annotated[
@@ -81,9 +86,11 @@ def serve(
     from mexmi_lab.cli import welcome
     from shared.config import parse
     from shared.errors import InputError
+    from shared.models.bundle import BundleRecord
     from shared.models.runtimes.upstream import UpstreamRecord
     from victim_service.process import cores, server
     from victim_service.settings import ServiceSettings
+    from victim_service.webhook import Webhook
 
     fields: dict[str, Any] = {
         "victim": victim or DEMO_FOLDER / "victim",
@@ -96,7 +103,7 @@ def serve(
             "perturb": choices_from(perturb or ()),
         },
         "detection": {
-            "detectors": detectors_from(detector or ["prada", "confidence"], delta),
+            "detectors": detectors_from(detector or ["prada", "confidence", "unfamiliar"], delta),
             "enforcement": enforcement,
         },
         "limits": {
@@ -122,14 +129,19 @@ def serve(
     if any(relaying.values()) or (victim and UpstreamRecord.exists(victim)):
         fields["gateway"] = {name: value for name, value in relaying.items() if value}
     settings = parse(ServiceSettings, fields, "The options")
+    Webhook.from_environment()
     if victim is None and not settings.victim.exists():
         _prepare_demo()
     with server.listen(host, port) as listener, TemporaryDirectory(prefix="mexmi-") as scratch:
         asked, settings = settings.detection.detectors, server.preflight(settings)
         for kind in {d.kind for d in asked} - {d.kind for d in settings.detection.detectors}:
             if detector:
-                raise InputError(f"The detector {kind} needs a victim prepared with honest inputs.")
-            print(f"The detector {kind} is off: this victim has no honest answers to calibrate it.")
+                raise InputError(f"The detector {kind} {_NEEDS.get(kind, 'cannot be calibrated')}.")
+            if (
+                kind != "unfamiliar"
+                or BundleRecord.read(settings.victim).task.inputs.kind == "table"
+            ):
+                print(f"The detector {kind} is off: it {_NEEDS[kind]}.")
         keys = welcome.first_keys(
             settings.database,
             secret_from("MEXMI_API_KEY"),

@@ -45,6 +45,8 @@ from shared.provenance import lab_digest, package_of
 
 _PAID_ANSWERS = "0.1.0"
 """Keys a real service's cells in place of the code, so that their answers outlive an upgrade."""
+_PAID_DETECTORS = ("prada", "confidence")
+"""Those that such keys hold. None of ours runs at a real service."""
 
 
 @dataclass(frozen=True)
@@ -98,9 +100,14 @@ class Cell(ABC):
                 yield [stack.enter_context(own_service.connect(str(self.setup.victim.url)))]
 
     def _work_key(self, record: TruthRecord, *parts: StrictModel | str | int) -> str:
+        defence = self.defence.replace(price=0.0)
+        if self.setup.victim.is_asked_directly:
+            detectors = [each for each in defence.detectors if each.kind in _PAID_DETECTORS]
+            return content_key(
+                _PAID_ANSWERS, record.key, defence.replace(detectors=detectors), *parts
+            )
         # A local server's answers cost nothing, and depend on the code that serves them.
-        served_by = _PAID_ANSWERS if self.setup.victim.is_asked_directly else self._code()
-        return content_key(served_by, record.key, self.defence.replace(price=0.0), *parts)
+        return content_key(self._code(), record.key, defence, *parts)
 
     def _code(self) -> str:
         return lab_digest(*map(package_of, [*self.defence.perturb, *self.defence.detectors]))

@@ -4,6 +4,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any, Self
 
@@ -27,6 +28,7 @@ from shared.models.bundle import Bundle
 from shared.protocols.answers import Answers, Floats, Indices
 from shared.randomness import stream
 from victim_service.detectors import Evidence
+from victim_service.detectors.specialists import specialists
 from victim_service.settings import Detection
 
 BATCH = 50
@@ -156,4 +158,19 @@ def replay(traffic: Traffic, detection: Detection, queries: int, clients: int) -
             found.append((detector.evidence().first_alarm, odds))
         is_flagged.append(any(first_alarm for first_alarm, _ in found))
         key_odds += [odds for _, odds in found if odds is not None][-1:]
-    return HonestReplay(is_flagged=is_flagged, key_odds=key_odds)
+    specialised = [
+        any(
+            each.start().observe(features[rows], traffic.raw_scores[rows])
+            for each in detection.detectors
+        )
+        for rows in _specialised_clients(traffic, queries, clients // 4)
+    ]
+    return HonestReplay(is_flagged=is_flagged, key_odds=key_odds, specialised=specialised)
+
+
+def _specialised_clients(traffic: Traffic, queries: int, clients: int) -> list[Indices]:
+    """Each keeps to one true class, one cluster or some columns' values."""
+    rng = stream(0, "specialised clients")
+    groups = specialists(traffic.task.inputs, traffic.inputs, traffic.labels, rng)
+    order = rng.permutation(len(groups)).tolist()
+    return [rng.permutation(groups[at])[:queries] for at in islice(cycle(order), clients)]

@@ -153,4 +153,6 @@ def _detection(condition: Condition, row: Decision, target: float) -> tuple[str,
         )
     if row.false_alarms:
         details.append(f"{inline(row.false_alarms)} of honest clients were flagged.")
+    if specialised := condition.false_alarms and condition.false_alarms.of_specialised:
+        details.append(f"So were {inline(specialised)} of those who send one kind of input.")
     return headline, " ".join(details)

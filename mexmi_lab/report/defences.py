@@ -76,7 +76,7 @@ def _honest_cost(effect: Effect) -> str:
         sentence += f"; {inline(row.false_alarms)} of them are flagged"
         if (enforced := effect.enforced_false_alarms) and enforced.value:
             action = "blocked" if api["enforcement"] == "block" else "given labels only"
-            sentence += f", and {shown(enforced.value)} are {action}"
+            sentence += f", and up to {shown(enforced.value)} of one kind are {action}"
     return f"{sentence}."
 
 

@@ -9,7 +9,7 @@ from mexmi_lab.scoring.intervals import Interval
 from mexmi_lab.scoring.results import Condition
 
 UNMEASURABLE = "too few to measure"
-DETECTOR_NAMES = {"prada": "PRADA", "confidence": "the confidence detector"}
+DETECTOR_NAMES = {"prada": "PRADA", "confidence": "the confidence detector", "unfamiliar": "the detector of made-up rows"}
 
 
 @dataclass(frozen=True)

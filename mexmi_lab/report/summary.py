@@ -60,6 +60,7 @@ def cost(results: Results) -> Table:
             ranged(row.calibration_error, ".3f"),
             ranged(row.distortion, ".3f"),
             ranged(row.false_alarms) if condition.is_watched else "not watched",
+            ranged(condition.false_alarms.of_specialised if condition.false_alarms else None),
             ranged(row.latency_ms, ",.1f"),
         ]
 
@@ -67,7 +68,9 @@ def cost(results: Results) -> Table:
         return Table([], [])
     leak = ["Member AUC", "Members found at 1% FPR"]
     honest = ["Honest accuracy", "Change", "Calibration error", "Score distortion"]
-    return _table(results, [*leak, *honest, "False alarms", "Latency, ms"], cells)
+    return _table(
+        results, [*leak, *honest, "False alarms", "Of specialised clients", "Latency, ms"], cells
+    )
 
 
 def gate(results: Results) -> Table:

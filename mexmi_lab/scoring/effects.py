@@ -57,11 +57,12 @@ class Effect:
 
     @property
     def enforced_false_alarms(self) -> Interval | None:
-        """The honest clients who would be blocked or degraded."""
+        """The honest clients who would be blocked or degraded: ordinary or specialised ones."""
         replayed, api = self.condition.false_alarms, self.condition.api or {}
         if replayed is None or api.get("enforcement", "alert") == "alert":
             return None
-        return proportion(replayed.flagged, replayed.clients)
+        ordinary = proportion(replayed.flagged, replayed.clients)
+        return max(ordinary, replayed.of_specialised or ordinary, key=lambda share: share.value)
 
     @property
     def costs(self) -> list[Cost]:

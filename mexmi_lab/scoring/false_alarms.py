@@ -22,4 +22,10 @@ def beside_honest_keys(
         judged.append(run.replace(flagged_as_group=any(key < 0 for key in named[0])))
         caught = sum(key >= 0 and not flagged[key] for keys in named for key in keys)
         most_caught = max(most_caught, caught)
-    return judged, FalseAlarms(clients=len(flagged), flagged=sum(flagged), caught=most_caught)
+    return judged, FalseAlarms(
+        clients=len(flagged),
+        flagged=sum(flagged),
+        caught=most_caught,
+        specialised=len(replay.specialised),
+        specialised_flagged=sum(replay.specialised),
+    )

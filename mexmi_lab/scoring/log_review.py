@@ -30,7 +30,7 @@ class LogReview:
 
 
 def evidence_of(database: Database, key_id: int) -> list[Evidence]:
-    return replay(History(database), key_id, LastServed.of(database).detection.detectors)
+    return replay(History(database), key_id, LastServed.of(database).detection.detectors)[0]
 
 
 def review(database: Database, run_id: str) -> LogReview | None:

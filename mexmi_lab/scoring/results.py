@@ -11,7 +11,7 @@ from mexmi_lab.preparation.truth import TruthRecord
 from mexmi_lab.scenario.gate import Accept
 from mexmi_lab.scenario.schema import KeySupply
 from mexmi_lab.scoring.audit_results import Audit
-from mexmi_lab.scoring.intervals import Interval
+from mexmi_lab.scoring.intervals import Interval, proportion
 from mexmi_lab.scoring.membership_metrics import RocMetrics
 from mexmi_lab.scoring.row_flags import PackedFlags
 from shared.config import StrictModel
@@ -157,6 +157,8 @@ class HonestReplay(StrictModel):
     is_flagged: list[bool]
     key_odds: list[float]
     """Each one's log-likelihood ratio at some moment of its life, if a detector gives one."""
+    specialised: tuple[bool, ...] = ()
+    """Whether each of some further clients was flagged, who keep to one kind of input."""
 
 
 class FalseAlarms(StrictModel):
@@ -165,6 +167,12 @@ class FalseAlarms(StrictModel):
     """By their own queries, so that enforcement would act on them."""
     caught: int
     """Others, named with a suspicious group while an attack ran."""
+    specialised: int = 0
+    specialised_flagged: int = 0
+
+    @property
+    def of_specialised(self) -> Interval | None:
+        return proportion(self.specialised_flagged, self.specialised) if self.specialised else None
 
 
 class DirectResult(StrictModel):

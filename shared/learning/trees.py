@@ -37,9 +37,9 @@ def fit_trees(
     for fold in range(FOLDS):
         left_out = fold_of == fold
         grown, weight = grow(vectors[~left_out], target[~left_out], state)
-        held_out[left_out] = TreeTerm.of_fitted(spec, grown, weight).logits(inputs[left_out])
+        held_out[left_out] = TreeTerm.of_fitted(grown, weight, spec=spec).logits(inputs[left_out])
         trees += grown
-    return TreeFits(TreeTerm.of_fitted(spec, trees, weight / FOLDS), held_out[None])
+    return TreeFits(TreeTerm.of_fitted(trees, weight / FOLDS, spec=spec), held_out[None])
 
 
 def boosted(

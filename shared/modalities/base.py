@@ -83,6 +83,10 @@ class Modality(StrictModel, ABC):
     def to_record(self, row: Any) -> dict[str, Any]:
         raise NotImplementedError
 
+    def blank_record(self) -> dict[str, Any]:
+        """A valid one that shows nothing of any real row."""
+        return self.to_record("An example.")
+
     def preview(self, row: Any) -> Preview:
         return Preview(text=", ".join(map(str, self.to_record(row).values()))[:PREVIEW_CHARACTERS])
 

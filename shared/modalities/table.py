@@ -154,6 +154,9 @@ class TableSpec(Modality):
         cells = zip(self.columns, row.tolist(), strict=True)
         return {column.name: None if math.isnan(v) else column.show(v) for column, v in cells}
 
+    def blank_record(self) -> dict[str, Any]:
+        return {column.name: 0 if column.kind == "number" else None for column in self.columns}
+
     def unpack(self, packed: bytes | NDArray[Any]) -> Inputs:
         return np.frombuffer(packed, np.float32).reshape(-1, len(self.columns))
 

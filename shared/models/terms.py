@@ -1,7 +1,7 @@
 """The parts of an additive model. Each gives logits, and is stored as plain arrays."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, Self
 
 import numpy as np
@@ -59,10 +59,9 @@ class KernelTerm:
 
 
 @dataclass(frozen=True)
-class TreeTerm:
+class Trees:
     """A sum of regression trees, whose nodes are numbered through all of them."""
 
-    spec: Modality
     roots: NDArray[np.int64]
     column: NDArray[np.int64]
     threshold: NDArray[np.float64]
@@ -72,7 +71,7 @@ class TreeTerm:
     depth: NDArray[np.int64]
 
     @classmethod
-    def of_fitted(cls, spec: Modality, trees: Sequence[Any], scale: float) -> Self:
+    def of_fitted(cls, trees: Sequence[Any], scale: float, **more: Any) -> Self:
         """From scikit-learn's `Tree` objects."""
         roots = np.cumsum([0, *(tree.node_count for tree in trees[:-1])])
         children = []
@@ -80,25 +79,34 @@ class TreeTerm:
             both = np.c_[tree.children_left, tree.children_right]
             children.append(root + np.where(both < 0, np.arange(len(both))[:, None], both))
         return cls(
-            spec,
             roots,
             np.concatenate([tree.feature.clip(0) for tree in trees]),
             np.concatenate([tree.threshold for tree in trees]),
             np.concatenate(children),
             np.concatenate([scale * tree.value[..., 0] for tree in trees], dtype=np.float32),
             np.array([max(tree.max_depth for tree in trees)]),
+            **more,
         )
 
-    def logits(self, inputs: Inputs) -> Floats:
-        vectors, rows = self.spec.vectors(inputs), np.arange(len(inputs))
-        nodes = np.repeat(self.roots[:, None], len(inputs), axis=1)
+    def leaves(self, vectors: NDArray[Any]) -> NDArray[np.int64]:
+        """`[trees, rows]`."""
+        rows = np.arange(len(vectors))
+        nodes = np.repeat(self.roots[:, None], len(vectors), axis=1)
         for _ in range(self.depth.item()):
             goes_right = vectors[rows, self.column[nodes]] > self.threshold[nodes]
             nodes = self.children[nodes, goes_right.view(np.uint8)]
-        return np.asarray(sum(self.values[leaves] for leaves in nodes))
+        return nodes
 
     def arrays(self) -> Arrays:
-        return {name: value for name, value in vars(self).items() if name != "spec"}
+        return {field.name: getattr(self, field.name) for field in fields(Trees)}
+
+
+@dataclass(frozen=True)
+class TreeTerm(Trees):
+    spec: Modality
+
+    def logits(self, inputs: Inputs) -> Floats:
+        return np.asarray(sum(self.values[each] for each in self.leaves(self.spec.vectors(inputs))))
 
 
 Term = KernelTerm | TreeTerm

@@ -28,8 +28,10 @@ from victim_service.console import add_console
 from victim_service.gateway.route import GatewayRoute
 from victim_service.gateway.upstream import UpstreamService
 from victim_service.ledger.accounts import UnknownKeyError
+from victim_service.ledger.detector_store import DetectorStore
 from victim_service.service import Service
 from victim_service.settings import ServiceSettings
+from victim_service.webhook import Webhook
 
 MAX_ADMIN_BODY = 64 << 10
 _OWN_PATHS = ("/admin", "/console/", "/metrics", "/v1/usage", "/v2/health/")
@@ -56,7 +58,12 @@ def create_app(settings: ServiceSettings) -> ASGIApp:
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        async with service.running(), upstream.connected() if upstream else nullcontext():
+        webhook = Webhook.from_environment()
+        async with (
+            service.running(),
+            upstream.connected() if upstream else nullcontext(),
+            webhook.running(DetectorStore(service.database)) if webhook else nullcontext(),
+        ):
             gc.freeze()  # Collections would otherwise walk every imported module, under load.
             yield
 

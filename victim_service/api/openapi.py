@@ -10,17 +10,25 @@ from victim_service.api.inference import IDEMPOTENCY_KEY
 from victim_service.api.protocols.base import JSON, WireProtocol
 from victim_service.api.refusals import Reason
 
+_HEADER = {"type": "apiKey", "in": "header", "name": "X-Auth-Token"}
 _SECURITY: dict[str, dict[str, str]] = {
-    "token": {"type": "apiKey", "in": "header", "name": "X-Auth-Token"},
-    "bearer": {"type": "http", "scheme": "bearer"},
+    "token": _HEADER | {"description": "An API key, for inference and /v1/usage."},
+    "bearer": {"type": "http", "scheme": "bearer", "description": "The same, as a bearer token."},
+    "admin": _HEADER | {"description": "The admin key, for /admin."},
 }
-NEEDS_KEY: dict[str, Any] = {"security": [{name: []} for name in _SECURITY]}
+NEEDS_KEY: dict[str, Any] = {"security": [{"token": []}, {"bearer": []}]}
+_DESCRIPTION = (
+    "Under **Authorize**, put an API key in `token` to classify, and the admin key in `admin` for "
+    "the `/admin` routes. `mexmi serve` printed both on its first start."
+)
 
 
 def describe(
     app: FastAPI, protocols: list[WireProtocol], protocol_for: Callable[[str], WireProtocol]
 ) -> dict[str, Any]:
-    document = get_openapi(title=app.title, version=app.version, routes=app.routes)
+    document = get_openapi(
+        title=app.title, version=app.version, description=_DESCRIPTION, routes=app.routes
+    )
     components = document["components"]
     components["securitySchemes"] = _SECURITY
     # Invalid input is a 400 in our own shape, never FastAPI's 422.
@@ -32,7 +40,7 @@ def describe(
             operation["responses"].pop("422", None)
             operation["responses"]["default"] = {"description": "Refused", "content": error}
             if path.startswith("/admin"):
-                operation.update(NEEDS_KEY)
+                operation["security"] = [{"admin": []}]
     inference = {path: {"post": _operation(p)} for p in protocols for path in p.paths}
     document["paths"] = inference | document["paths"]
     return document

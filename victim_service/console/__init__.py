@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from fastapi import FastAPI, Request
-from fastapi.responses import HTMLResponse
+from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.staticfiles import StaticFiles
 
 from victim_service.api.admin import require_admin
@@ -24,6 +24,10 @@ _HEADERS = {
 def add_console(app: FastAPI, accounts: Accounts) -> None:
     page = (_FOLDER / "index.html").read_text("utf-8")
     app.mount("/console", StaticFiles(directory=_FOLDER / "static"))
+
+    @app.get("/", include_in_schema=False)
+    def home() -> RedirectResponse:
+        return RedirectResponse("/admin")
 
     @app.get("/admin", include_in_schema=False)
     @app.get("/admin/", include_in_schema=False)

@@ -8,10 +8,11 @@ from shared.choices import one_of
 from victim_service.detectors.base import Alarm, BaseDetectorSettings, Detector, Evidence
 from victim_service.detectors.confidence import Confidence
 from victim_service.detectors.prada import Prada
+from victim_service.detectors.unfamiliar import Unfamiliar
 
 DetectorSettings = Annotated[
     SerializeAsAny[BaseDetectorSettings],
-    one_of(BaseDetectorSettings, "mexmi_lab.detectors", Prada, Confidence),
+    one_of(BaseDetectorSettings, "mexmi_lab.detectors", Prada, Confidence, Unfamiliar),
 ]
 
 __all__ = [
@@ -22,4 +23,5 @@ __all__ = [
     "DetectorSettings",
     "Evidence",
     "Prada",
+    "Unfamiliar",
 ]

@@ -22,6 +22,8 @@ class Alarm:
     query: int
     reason: str
     value: float
+    detail: str | None = None
+    """What it means, for the operator, with this key's figure beside honest clients'."""
 
 
 class Evidence(StrictModel):
@@ -40,6 +42,19 @@ class Evidence(StrictModel):
     histogram_counts: tuple[int, ...] = ()
     log_odds: float | None = None
     """Log-likelihood ratio of attack against honest traffic, for the test across keys."""
+
+    def suspicion_at(self, statistic: float | None) -> float:
+        """0 for a statistic that could not look more honest, and 1 at the threshold."""
+        ideal = 1 if self.threshold > 0 else 0
+        if statistic is None or self.threshold >= ideal:
+            return 0
+        return max((ideal - statistic) / (ideal - self.threshold), 0)
+
+    @property
+    def suspicion(self) -> float:
+        """At least 1 during an alarm, and otherwise less."""
+        now = self.suspicion_at(self.statistic)
+        return max(now, 1) if self.alarmed else min(now, 0.99)
 
 
 class Detector(Protocol):

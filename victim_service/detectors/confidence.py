@@ -1,37 +1,30 @@
 """Catches pool-based extraction, whose queries the model is less sure of than of honest ones.
 
-An answer is *doubtful* if its confidence is below about 30% of honest answers with the same
-predicted class. A sequential likelihood-ratio test asks whether more than `HONEST_SHARE` of a key's
-answers are. Under honest traffic the ratio is a supermartingale (an e-process), so by Ville's
-inequality it ever reaches 1/α with probability at most α. The test is averaged over every query at
-which an attack could have begun, so it also catches a key that begins honestly.
+An answer is *doubtful* if its confidence is below a share of honest answers with the same predicted
+class: 30%, or less where some kinds of honest client would otherwise be flagged.
 """
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from pathlib import Path
 from typing import ClassVar, Literal, Self
 
 import numpy as np
-import orjson
-import xxhash
 from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import Field, PositiveFloat
 from scipy import stats
 
-from shared.errors import InputError, MexmiError
+from shared.errors import InputError
 from shared.files import Record
 from shared.modalities import Features
 from shared.models.bundle import BundleRecord
-from shared.protocols.answers import Floats
+from shared.protocols.answers import Floats, Indices
 from victim_service.detectors.base import (
     FALSE_ALARM_RATE,
-    Alarm,
     BaseDetectorSettings,
-    Evidence,
-    extend_trace,
-    standing_since,
 )
+from victim_service.detectors.betting import SPECIALIST, Bets, BettingDetector, concentration
+from victim_service.detectors.specialists import is_within
 
 NOMINAL_SHARE = 0.3
 HONEST_SHARE = 0.38
@@ -39,17 +32,7 @@ HONEST_SHARE = 0.38
 ATTACKER_SHARE = 0.52
 MIN_PER_CLASS = 100
 """Classes with fewer calibration rows share one threshold."""
-REMEMBERED = 500
-"""An input among this many recent distinct ones is skipped: a repeat is no new evidence."""
-
-_RATIO_IF_DOUBTFUL = ATTACKER_SHARE / HONEST_SHARE
-_RATIO_IF_SURE = (1 - ATTACKER_SHARE) / (1 - HONEST_SHARE)
-_MEDIAN_START = 200
-"""The median of the prior over the query at which an attack begins."""
-_CEILING = 1e12
-"""The ratio is capped, so that an alarm clears some hundreds of honest queries later."""
-_TRACE_EVERY = 10
-_SNAPSHOT_FORMAT = 1
+LEAST_SHARE = 0.02
 
 
 def confidence_of(raw_scores: Floats) -> NDArray[np.float64]:
@@ -65,10 +48,26 @@ class ConfidenceCalibration(Record):
     by_class: list[list[float]]
     """The confidence of each honest answer, under its predicted class."""
 
+    nominal_share: float = NOMINAL_SHARE
+
     @classmethod
-    def of(cls, raw_scores: Floats) -> Self:
+    def of(cls, raw_scores: Floats, specialists: Sequence[Indices] = ()) -> Self:
+        """`specialists` are groups of rows, each of which some honest client might keep to."""
         found, predicted = confidence_of(raw_scores), raw_scores.argmax(axis=1)
-        return cls(by_class=[found[predicted == c].tolist() for c in range(raw_scores.shape[1])])
+        tried = cls(by_class=[found[predicted == c].tolist() for c in range(raw_scores.shape[1])])
+        shares = np.array(tried.class_shares)
+        judged = [g for g in specialists if concentration(predicted[g], shares) < SPECIALIST]
+        while tried.nominal_share > LEAST_SHARE:
+            doubtful = found < np.array(tried.thresholds(FALSE_ALARM_RATE / 2))[predicted]
+            if all(is_within(doubtful[rows], HONEST_SHARE) for rows in judged):
+                break
+            tried = tried.replace(nominal_share=round(tried.nominal_share - 0.02, 2))
+        return tried
+
+    @property
+    def class_shares(self) -> tuple[float, ...]:
+        counts = np.array([len(group) + 1 for group in self.by_class])
+        return tuple((counts / counts.sum()).tolist())
 
     def thresholds(self, risk: float) -> tuple[float, ...]:
         """With probability 1 − `risk`, under `HONEST_SHARE` of each group's answers lie lower."""
@@ -77,7 +76,7 @@ class ConfidenceCalibration(Record):
 
         def threshold(values: list[float]) -> float:
             safe = stats.binom.ppf(risk / groups, len(values), HONEST_SHARE)
-            rank = int(min(safe, NOMINAL_SHARE * len(values)))
+            rank = int(min(safe, self.nominal_share * len(values)))
             return sorted(values)[rank - 1] if rank > 0 else 0
 
         shared = threshold(rare)
@@ -90,6 +89,10 @@ class Confidence(BaseDetectorSettings):
     """Half of it allows for an unlucky calibration sample, and half for an unlucky client."""
     thresholds: tuple[float, ...] = ()
     """One for each class. Left out, they come from the victim's calibration."""
+    class_shares: tuple[PositiveFloat, ...] = Field((), exclude_if=lambda shares: not shares)
+    """Of honest answers, by which a specialist is known."""
+    doubtful_share: float = Field(NOMINAL_SHARE, exclude_if=lambda share: share == NOMINAL_SHARE)
+    """Of honest answers, for alerts to quote."""
 
     def calibrated(self, victim: Path) -> Self | None:
         if self.thresholds:
@@ -100,104 +103,55 @@ class Confidence(BaseDetectorSettings):
             return self
         if not ConfidenceCalibration.exists(victim):
             return None
-        calibration = ConfidenceCalibration.read(victim)
-        return self.replace(thresholds=calibration.thresholds(self.false_alarm_rate / 2))
+        return self.calibrated_by(ConfidenceCalibration.read(victim))
+
+    def calibrated_by(self, calibration: ConfidenceCalibration) -> Self:
+        thresholds = calibration.thresholds(self.false_alarm_rate / 2)
+        return self.replace(
+            thresholds=thresholds,
+            class_shares=calibration.class_shares,
+            doubtful_share=calibration.nominal_share,
+        )
 
     def start(self, skipped: int = 0) -> "ConfidenceDetector":
         if not self.thresholds:
             raise InputError(
                 "The detector confidence is not calibrated; name a bundle with --victim."
             )
-        return ConfidenceDetector(self, _State(queries=skipped))
+        return ConfidenceDetector(self, Bets(queries=skipped))
 
     def resume(self, snapshot: bytes) -> "ConfidenceDetector":
-        state = _State(**orjson.loads(snapshot))
-        if state.format != _SNAPSHOT_FORMAT:
-            raise MexmiError("A stored detector snapshot comes from a newer version.")
-        state.trace = [(query, value) for query, value in state.trace]
-        return ConfidenceDetector(self, state)
+        return ConfidenceDetector(self, Bets.of(snapshot))
 
 
-@dataclass
-class _State:
-    format: int = _SNAPSHOT_FORMAT
-    queries: int = 0
-    bets: int = 0
-    """Queries that were tested, which repeats are not."""
-    doubtful: int = 0
-    wealth: float = 0
-    """The likelihood ratio."""
-    alarm: int | None = None
-    first_alarm: int | None = None
-    recent: list[int] = field(default_factory=list)
-    trace: list[tuple[int, float]] = field(default_factory=list)
+class ConfidenceDetector(BettingDetector):
+    kind, reason = "confidence", "doubtful"
+    honest_share, attacker_share = HONEST_SHARE, ATTACKER_SHARE
 
-
-class ConfidenceDetector:
-    def __init__(self, settings: Confidence, state: _State) -> None:
+    def __init__(self, settings: Confidence, state: Bets) -> None:
+        super().__init__(settings.false_alarm_rate, state)
         self._thresholds = np.array(settings.thresholds)
-        self._alarm_level = 2 / settings.false_alarm_rate
-        self._state = state
-        self._recent = set(state.recent)
+        self._class_shares = np.array(settings.class_shares)
+        self._doubtful_share = settings.doubtful_share
 
-    def observe(self, features: Features, raw_scores: Floats) -> list[Alarm]:
-        doubtful = confidence_of(raw_scores) < self._thresholds[raw_scores.argmax(axis=1)]
-        state, alarms = self._state, []
-        for vector, is_doubtful in zip(
-            np.ascontiguousarray(features), doubtful.tolist(), strict=True
-        ):
-            state.queries += 1
-            if not self._is_new(xxhash.xxh3_64_intdigest(vector.data)):
-                continue
-            # The prior sums to one over all queries.
-            age = _MEDIAN_START + state.bets
-            prior = _MEDIAN_START / (age * (age + 1))
-            ratio = _RATIO_IF_DOUBTFUL if is_doubtful else _RATIO_IF_SURE
-            state.wealth = min((state.wealth + prior) * ratio, _CEILING)
-            state.bets += 1
-            state.doubtful += is_doubtful
-            # The ratio can hover about that level, so an alarm stands until it falls below 1.
-            suspicious = state.wealth >= (1 if state.alarm else self._alarm_level)
-            state.alarm = standing_since(state.alarm, suspicious, state.queries)
-            if raised := state.alarm == state.queries:
-                alarms.append(Alarm(state.queries, "doubtful", self._statistic()))
-                state.first_alarm = state.first_alarm or state.queries
-            if raised or state.bets % _TRACE_EVERY == 0:
-                extend_trace(state.trace, state.queries, self._statistic())
-        return alarms
-
-    def evidence(self) -> Evidence:
-        state = self._state
-        sure = state.bets - state.doubtful
-        return Evidence(
-            detector="confidence",
-            measure="Chance if honest (log₁₀)",
-            queries=state.queries,
-            threshold=-math.log10(self._alarm_level),
-            statistic=self._statistic() if state.bets else None,
-            alarmed=state.alarm is not None,
-            first_alarm=state.first_alarm,
-            trace=state.trace,
-            counts={"doubtful": state.doubtful, "repeats": state.queries - state.bets},
-            log_odds=state.doubtful * math.log(_RATIO_IF_DOUBTFUL)
-            + sure * math.log(_RATIO_IF_SURE),
+    def explain(self, share_of_queries: str) -> str:
+        return (
+            f"The model was unsure of {share_of_queries}, against about {self._doubtful_share:.0%} "
+            "of honest clients'. Thieves who send foreign or borderline inputs look like this."
         )
 
-    def snapshot(self) -> bytes:
-        return orjson.dumps(self._state)
+    def suspect(self, features: Features, raw_scores: Floats) -> NDArray[np.bool_]:
+        return np.asarray(confidence_of(raw_scores) < self._thresholds[raw_scores.argmax(axis=1)])
 
-    @property
-    def nbytes(self) -> int:
-        return 120 * len(self._recent) + 150 * len(self._state.trace) + 1024
+    def is_excused(self) -> bool:
+        """Some classes are simply hard, and a thief needs them all."""
+        latest = np.array(self._state.classes, int)
+        return (
+            bool(len(self._class_shares))
+            and concentration(latest, self._class_shares) >= SPECIALIST
+        )
 
-    def _statistic(self) -> float:
-        return -math.log10(self._state.wealth) if self._state.wealth > 1 else 0
-
-    def _is_new(self, fingerprint: int) -> bool:
-        if fingerprint in self._recent:
-            return False
-        self._recent.add(fingerprint)
-        self._state.recent.append(fingerprint)
-        if len(self._recent) > REMEMBERED:
-            self._recent.remove(self._state.recent.pop(0))
-        return True
+    def log_odds(self) -> float:
+        doubtful, sure = self._state.doubtful, self._state.bets - self._state.doubtful
+        odds = doubtful * math.log(self._if_suspect) + sure * math.log(self._if_not)
+        return 0 if odds > 0 and self.is_excused() else odds

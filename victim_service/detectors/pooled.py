@@ -1,7 +1,7 @@
 """The test across keys, for an attack that is spread too thinly for any one key to alarm."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from scipy.special import logsumexp
@@ -10,6 +10,7 @@ from victim_service.detectors.base import FALSE_ALARM_RATE
 
 ATTACKING_SHARES = np.array([[0.9], [0.5], [0.1], [0.01]])
 _ALARM_LEVEL = math.log(2 / FALSE_ALARM_RATE)
+_NAMED = 20
 _SUSPECT = math.log(3)
 
 
@@ -25,3 +26,12 @@ def suspects(log_odds: Mapping[int, float]) -> list[int]:
     if logsumexp(log_ratios) - math.log(len(log_ratios)) < _ALARM_LEVEL:
         return []
     return [key for key, value in log_odds.items() if value >= _SUSPECT]
+
+
+def explain_group(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _NAMED:,} more" if names[_NAMED:] else ""
+    return (
+        f"Together, {', '.join(map(repr, names[:_NAMED]))}{more} got more unsure answers than "
+        "honest keys would, as when a thief spreads its queries over many keys. Honest keys can "
+        "land in such a group, so act on none for this alone."
+    )

@@ -1,12 +1,12 @@
 """PRADA (Juuti et al. 2019): honest queries lie at normally distributed distances from each other.
 
 This follows the authors' code, with three departures. Inputs that the key has already sent are
-skipped, and too many of them is an alarm of its own. Tests read the latest `WINDOW` distances.
+skipped, since their answers repeat too. Tests read the latest `WINDOW` distances.
 The stored inputs are dropped every `PERIOD` queries, which bounds memory and time.
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal, Self
 
@@ -31,6 +31,7 @@ from victim_service.detectors.base import (
     standing_since,
 )
 from victim_service.detectors.growing_set import GrowingSet
+from victim_service.detectors.normality import shapiro_wilk
 
 WINDOW = 5_000
 """The largest sample for which the Shapiro-Wilk coefficients were validated."""
@@ -38,7 +39,6 @@ PERIOD = 20_000
 TEST_EVERY = 10
 MIN_PER_CLASS = 10
 MIN_DISTANCES = 100
-REPEAT_WINDOW = 200
 AUTHORS_DELTA = 0.9
 CALIBRATION_STREAMS = 399
 
@@ -91,8 +91,6 @@ class _Tally:
 
     queries: int = 0
     repeats: int = 0
-    recent_repeats: list[int] = field(default_factory=list)
-    repeating: int | None = None
     abnormal: int | None = None
     statistic: float | None = None
     first_alarm: int | None = None
@@ -117,13 +115,13 @@ class PradaDetector:
                 if len(self._seen) == PERIOD:
                     self._begin_period()
             fingerprint = xxhash.xxh3_64_intdigest(vector.data)
-            repeated = fingerprint in self._seen
-            if not repeated:
+            if fingerprint in self._seen:
+                tally.repeats += 1
+            else:
                 self._seen.add(fingerprint)
                 fresh.append(row)
-            alarms += self._count(repeated)
+        tally.queries += len(features)
         alarms += self._measure(features[fresh], classes[fresh], numbers[fresh])
-        alarms.sort(key=lambda alarm: (alarm.query, alarm.reason))
         if alarms and tally.first_alarm is None:
             tally.first_alarm = alarms[0].query
         return alarms
@@ -140,12 +138,16 @@ class PradaDetector:
             },
             threshold=self._delta,
             statistic=self._tally.statistic,
-            alarmed=bool(self._tally.abnormal or self._tally.repeating),
+            alarmed=self._tally.abnormal is not None,
             first_alarm=self._tally.first_alarm,
             trace=self._tally.trace,
             histogram_edges=edges.tolist(),
             histogram_counts=counts.tolist(),
         )
+
+    @property
+    def trace(self) -> list[tuple[int, float]]:
+        return self._tally.trace
 
     @property
     def nbytes(self) -> int:
@@ -183,7 +185,7 @@ class PradaDetector:
         header = orjson.loads(arrays["header"].tobytes())
         if header["format"] != _SNAPSHOT_FORMAT:
             raise MexmiError("A stored PRADA snapshot comes from a newer version.")
-        self._tally = _Tally(**header["tally"])
+        self._tally = _Tally(**{each.name: header["tally"][each.name] for each in fields(_Tally)})
         self._tally.trace = [(query, value) for query, value in self._tally.trace]
         self._seen = set(arrays["seen"].tolist())
         self._distances, self._classes = arrays["distances"], arrays["classes"]
@@ -191,21 +193,6 @@ class PradaDetector:
         self._sets = {
             label: GrowingSet(arrays[f"set {label}"], moments) for label, moments in header["sets"]
         }
-
-    def _count(self, repeated: bool) -> list[Alarm]:
-        tally = self._tally
-        tally.queries += 1
-        recent = tally.recent_repeats
-        if repeated:
-            tally.repeats += 1
-            recent.append(tally.queries)
-        if recent and recent[0] <= tally.queries - REPEAT_WINDOW:
-            del recent[0]
-        too_many = len(recent) > REPEAT_WINDOW // 2
-        tally.repeating = standing_since(tally.repeating, too_many, tally.queries)
-        if tally.repeating == tally.queries:
-            return [Alarm(tally.queries, "repeats", len(recent) / REPEAT_WINDOW)]
-        return []
 
     def _measure(self, features: Features, classes: Indices, numbers: Indices) -> list[Alarm]:
         """Record the distances of fresh queries, then run the tests that fall among them."""
@@ -232,7 +219,12 @@ class PradaDetector:
             tally.statistic = statistic
             tally.abnormal = standing_since(tally.abnormal, statistic < self._delta, query)
             if tally.abnormal == query:
-                alarms.append(Alarm(query, "distances", statistic))
+                detail = (
+                    f"The distances between its queries score {statistic:.3f} for natural spread, "
+                    f"where honest clients' stay above {self._delta:.3f}. Thieves who nudge "
+                    "earlier inputs look like this."
+                )
+                alarms.append(Alarm(query, "distances", statistic, detail))
         return alarms
 
     def _sample(self, count: int) -> NDArray[np.float64]:
@@ -252,4 +244,4 @@ def _normality(distances: NDArray[np.float64]) -> float | None:
     if len(distances) <= MIN_DISTANCES:
         return None
     # Equal distances are as far from normal as can be, though W is undefined for them.
-    return float(stats.shapiro(distances).statistic) if np.ptp(distances) > 0 else 0.0
+    return shapiro_wilk(distances) if np.ptp(distances) > 0 else 0.0

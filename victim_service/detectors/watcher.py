@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from victim_service.detectors import Alarm, Detector, DetectorSettings, Evidence
-from victim_service.detectors.pooled import suspects
+from victim_service.detectors.pooled import explain_group, suspects
 from victim_service.ledger.accounts import Accounts, Status
 from victim_service.ledger.database import Database
 from victim_service.ledger.detector_store import DetectorStore
@@ -106,9 +106,13 @@ class Watcher:
             if evidence.log_odds is not None:
                 self._odds.setdefault(evidence.detector, {})[key_id] = evidence.log_odds
         for kind, odds in self._odds.items():
-            for key_id in sorted(set(suspects(odds)) - self._suspected):
+            if not (new := set(group := suspects(odds)) - self._suspected):
+                continue
+            names = {account.id: account.name for account in self._accounts.all()}
+            detail = explain_group([names[key] for key in sorted(group, key=lambda k: -odds[k])])
+            for key_id in sorted(new):
                 # The evidence is against the group, so no key is penalised for it.
-                self._alert(key_id, kind, [Alarm(0, "group", odds[key_id])], None)
+                self._alert(key_id, kind, [Alarm(0, "group", odds[key_id], detail)], None)
                 self._suspected.add(key_id)
 
     def save(self, key_id: int, at_least: int = 1) -> None:
@@ -157,12 +161,15 @@ class Watcher:
         self._unpublished.discard(key_id)
 
 
-def replay(history: History, key_id: int, settings: Sequence[DetectorSettings]) -> list[Evidence]:
-    """Run detectors over a key's whole log, storing nothing."""
-    detectors, folded = [each.start() for each in settings], 0
+def replay(
+    history: History, key_id: int, settings: Sequence[DetectorSettings]
+) -> tuple[list[Evidence], list[Alarm]]:
+    """Run detectors over a key's whole log, storing nothing. Also gives each one's first alarm."""
+    detectors, folded, first = [each.start() for each in settings], 0, dict[int, Alarm]()
     while detectors and (page := history.page(key_id, folded)):
         features = history.task.inputs.features(page.inputs)
-        for detector in detectors:
-            detector.observe(features, page.raw_scores)
+        for number, detector in enumerate(detectors):
+            for alarm in detector.observe(features, page.raw_scores)[:1]:
+                first.setdefault(number, alarm)
         folded += len(features)
-    return [detector.evidence() for detector in detectors]
+    return [detector.evidence() for detector in detectors], list(first.values())

@@ -13,10 +13,19 @@ from sqlalchemy import ColumnElement, select, update
 
 from shared.config import StrictModel, parse
 from shared.errors import InputError
+from victim_service.ledger.actions import record_action
 from victim_service.ledger.database import Database
 from victim_service.ledger.schema import keys
 
 Status = Literal["active", "degraded", "blocked", "revoked"]
+
+STATUS_AFTER: dict[str, Status] = {
+    "block": "blocked",
+    "degrade": "degraded",
+    "unblock": "active",
+    "revoke": "revoked",
+}
+_ACTIONS = {status: action for action, status in STATUS_AFTER.items()}
 
 _ADMIN_FACT = "admin_key_digest"
 
@@ -82,7 +91,9 @@ class Accounts:
             "paid_until": 0,
         }
         with self._database.write() as connection:
-            connection.execute(self._database.upsert(keys).on_conflict_do_nothing(), row)
+            added = self._database.upsert(keys).on_conflict_do_nothing().returning(keys.c.id)
+            if (key_id := connection.scalar(added, row)) is not None:
+                record_action(connection, key_id, "create")
         account = self.holder_of(secret)
         if account is None:
             raise InputError(f"A key named '{key.name}' already exists.")
@@ -113,7 +124,9 @@ class Accounts:
         return next(iter(self._select(keys.c.digest == digest_of(secret))), None)
 
     def set_status(self, key_id: int, status: Status) -> Account:
-        account = self._change(key_id, keys.c.status != "revoked", status=status)
+        account = self._change(
+            key_id, _ACTIONS[status], "", keys.c.status != "revoked", status=status
+        )
         if account.status != status:
             raise InputError(f"The key '{account.name}' is revoked, which is final.")
         return account
@@ -121,13 +134,14 @@ class Accounts:
     def set_terms(self, key_id: int, terms: Terms) -> Account:
         """Change the terms that were given explicitly."""
         changes = terms.model_dump(exclude_unset=True)
+        detail = ", ".join(f"{name} {'none' if v is None else v}" for name, v in changes.items())
         if "rate_limit" in changes:
             changes["paid_until"] = 0
-        return self._change(key_id, **changes) if changes else self.get(key_id)
+        return self._change(key_id, "change", detail, **changes) if changes else self.get(key_id)
 
     def replace_secret(self, key_id: int, secret: str) -> None:
         """For use while no server runs, since servers remember the secrets they have seen."""
-        self._change(key_id, digest=digest_of(secret))
+        self._change(key_id, "replace secret", "", digest=digest_of(secret))
 
     def has_admin(self) -> bool:
         return self._database.fact(_ADMIN_FACT) is not None
@@ -141,9 +155,13 @@ class Accounts:
     def is_admin(self, secret: str) -> bool:
         return hmac.compare_digest(self._database.fact(_ADMIN_FACT) or "", digest_of(secret))
 
-    def _change(self, key_id: int, *only_if: ColumnElement[bool], **changes: Any) -> Account:
+    def _change(
+        self, key_id: int, action: str, detail: str, *only_if: ColumnElement[bool], **changes: Any
+    ) -> Account:
         with self._database.write() as connection:
-            connection.execute(update(keys).where(keys.c.id == key_id, *only_if).values(changes))
+            changed = update(keys).where(keys.c.id == key_id, *only_if).values(changes)
+            if connection.execute(changed).rowcount:
+                record_action(connection, key_id, action, detail)
         return self.get(key_id)
 
     def _select(self, *conditions: ColumnElement[bool]) -> list[Account]:

@@ -4,11 +4,12 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 
-from sqlalchemy import Table, func, select, update
+from sqlalchemy import ColumnElement, Table, func, select, update
 
 from shared.config import StrictModel
 from victim_service.detectors import Alarm, Evidence
 from victim_service.ledger.accounts import Status
+from victim_service.ledger.actions import record_action
 from victim_service.ledger.database import Database
 from victim_service.ledger.schema import alerts, evidence, keys, snapshots
 
@@ -21,11 +22,15 @@ class Alert(StrictModel):
     reason: str
     value: float
     raised_at: float
+    detail: str | None
     dismissal: str | None
     """The operator's note, once they have dismissed it."""
 
 
-_ALERT_COLUMNS = [column for column in alerts.c if column.name in Alert.model_fields]
+_ALERTS = select(
+    *(column for column in alerts.c if column.name in Alert.model_fields),
+    keys.c.name.label("key_name"),
+).join(keys)
 
 
 class DetectorStore:
@@ -40,7 +45,12 @@ class DetectorStore:
         An operator's unblocking therefore outlasts a restart that reads the same queries again.
         """
         insert = self._database.upsert(alerts).on_conflict_do_nothing().returning(alerts.c.query)
-        common = {"key_id": key_id, "detector": detector, "raised_at": time.time()}
+        common = {
+            "key_id": key_id,
+            "detector": detector,
+            "raised_at": (now := time.time()),
+            "webhook_due": now,
+        }
         with self._database.write() as connection:
             new = [a for a in alarms if connection.execute(insert, common | asdict(a)).first()]
             if new and penalty:
@@ -50,23 +60,58 @@ class DetectorStore:
                 )
         return new
 
-    def alerts(self, key_id: int | None = None, limit: int | None = None) -> list[Alert]:
+    def alerts(
+        self, key_id: int | None = None, limit: int | None = None, offset: int = 0
+    ) -> list[Alert]:
         """Newest first."""
-        query = select(*_ALERT_COLUMNS, keys.c.name.label("key_name")).join(keys).limit(limit)
-        query = query.order_by(alerts.c.raised_at.desc(), alerts.c.query.desc())
+        query = _ALERTS.order_by(alerts.c.raised_at.desc(), alerts.c.query.desc())
         if key_id is not None:
             query = query.where(alerts.c.key_id == key_id)
         with self._database.read() as connection:
-            return [Alert(**row._asdict()) for row in connection.execute(query)]
+            rows = connection.execute(query.limit(limit).offset(offset))
+            return [Alert(**row._asdict()) for row in rows]
 
-    def alert_counts(self) -> dict[int, int]:
+    def alert_counts(self, only_open: bool = False) -> dict[int, int]:
         query = select(alerts.c.key_id, func.count()).group_by(alerts.c.key_id)
+        if only_open:
+            query = query.where(alerts.c.dismissal.is_(None))
+        with self._database.read() as connection:
+            return dict(connection.execute(query).all())
+
+    def dismiss(self, key_id: int, note: str, raised_by: float) -> None:
+        own = alerts.c.key_id == key_id, alerts.c.raised_at <= raised_by
+        with self._database.write() as connection:
+            still_open = update(alerts).where(*own, alerts.c.dismissal.is_(None))
+            connection.execute(still_open.values(dismissal=note))
+            record_action(connection, key_id, "dismiss", note)
+
+    def claim_for_webhook(self, newer_than: float, seconds: float) -> Alert | None:
+        """The alert that is longest due. No other worker takes it for so many seconds."""
+        now = time.time()
+        due = alerts.c.webhook_due <= now, alerts.c.raised_at > newer_than
+        with self._database.read() as connection:
+            row = connection.execute(_ALERTS.where(*due).order_by(alerts.c.webhook_due)).first()
+        alert = row and Alert(**row._asdict())
+        return alert if alert and self.set_webhook_due(alert, now + seconds, *due) else None
+
+    def set_webhook_due(
+        self, alert: Alert, due: float | None, *only_if: ColumnElement[bool]
+    ) -> bool:
+        same = (column == getattr(alert, column.name) for column in alerts.primary_key)
+        with self._database.write() as connection:
+            changed = update(alerts).where(*same, *only_if).values(webhook_due=due)
+            return bool(connection.execute(changed).rowcount)
+
+    def suspicions(self) -> dict[int, float | None]:
+        query = select(evidence.c.key_id, func.max(evidence.c.suspicion)).group_by(
+            evidence.c.key_id
+        )
         with self._database.read() as connection:
             return dict(connection.execute(query).all())
 
     def publish(self, summaries: Iterable[tuple[int, Evidence]]) -> None:
         rows = [
-            (key, e.detector, e.queries, e.log_odds, e.model_dump_json().encode())
+            (key, e.detector, e.queries, e.log_odds, e.suspicion, e.model_dump_json().encode())
             for key, e in summaries
         ]
         self._advance(evidence, rows)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sqlalchemy import Row, bindparam, select
+from sqlalchemy import ColumnElement, Row, bindparam, func, select
 
 from shared.errors import InputError
 from shared.modalities import Inputs
@@ -68,9 +68,11 @@ class History:
             yield rows
             offset = rows[-1].query_offset + rows[-1].query_count
 
-    def latest(self, key_id: int | None, queries: int) -> list[Row[*tuple[Any, ...]]]:
-        """The newest requests, as many as it takes to hold `queries` queries."""
-        newest = select(requests.c.id).limit(queries)
+    def latest(
+        self, key_id: int | None, queries: int, *only_if: ColumnElement[bool]
+    ) -> list[Row[*tuple[Any, ...]]]:
+        """The newest requests, as many as it takes to hold `queries` queries beyond the first."""
+        newest = select(requests.c.id).where(*only_if).limit(queries + 1)
         if key_id is None:
             newest = newest.order_by(requests.c.id.desc())
         else:
@@ -80,9 +82,16 @@ class History:
         with self.database.read() as connection:
             for request_id in connection.scalars(newest).all():
                 rows += connection.execute(select(requests).where(requests.c.id == request_id))
-                if (queries := queries - rows[-1].query_count) <= 0:
+                if rows[1:] and (queries := queries - rows[-1].query_count) <= 0:
                     break
         return rows
+
+    def times(self) -> tuple[float, float] | None:
+        """Of the first query and the last."""
+        moment = requests.c.answered_at
+        with self.database.read() as connection:
+            first, last = connection.execute(select(func.min(moment), func.max(moment))).one()
+        return None if first is None else (first, last)
 
     def sent_under(self, prefix: str) -> list[tuple[int, int]]:
         """The key and size of each request whose idempotency key has this prefix, in order."""

@@ -14,6 +14,9 @@ from sqlalchemy import (
     text,
 )
 
+IMPORTED, WITHHELD = "import", "withheld"
+"""In place of a request's protocol: it is from another log, or its answers never left."""
+
 metadata = MetaData()
 
 facts = Table(
@@ -84,7 +87,9 @@ def _per_detector(name: str, content: str, *more: Column[float]) -> Table:
     )
 
 
-evidence = _per_detector("evidence", "summary", Column("log_odds", Double))
+evidence = _per_detector(
+    "evidence", "summary", Column("log_odds", Double), Column("suspicion", Double)
+)
 snapshots = _per_detector("snapshots", "state")
 
 alerts = Table(
@@ -96,6 +101,7 @@ alerts = Table(
     Column("reason", Text, primary_key=True),
     Column("value", Double, nullable=False),
     Column("raised_at", Double, nullable=False, index=True),
+    Column("detail", Text),
     # The operator's note, once they have dismissed it.
     Column("dismissal", Text),
     # When a webhook may next be sent it. Null once one has taken it.

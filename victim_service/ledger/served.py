@@ -1,13 +1,15 @@
 """Which model a ledger belongs to."""
 
+from pathlib import Path
+
 from shared.errors import InputError
 from shared.models.bundle import BundleRecord
 from victim_service.ledger.database import Database
 
-_MODEL_FACT = "model"
+_MODEL_FACT, _FOLDER_FACT = "model", "model_folder"
 
 
-def claim_for(database: Database, model: BundleRecord) -> None:
+def claim_for(database: Database, model: BundleRecord, folder: Path) -> None:
     """Tie a ledger to one model: detector state and stored answers mean nothing for another."""
     database.set_fact(_MODEL_FACT, model.model_dump_json(), overwrite=False)
     if model_of(database) != model:
@@ -15,6 +17,14 @@ def claim_for(database: Database, model: BundleRecord) -> None:
             f"The database {database.name} was made for another model; "
             "give this one its own with --database."
         )
+    database.set_fact(_FOLDER_FACT, str(folder.resolve()))
+
+
+def folder_of(database: Database) -> Path:
+    """Where its model last was."""
+    if (folder := database.fact(_FOLDER_FACT)) is None:
+        raise InputError(f"Name the model that {database.name} is for with --victim.")
+    return Path(folder)
 
 
 def model_of(database: Database) -> BundleRecord:

@@ -6,10 +6,7 @@ from shared.protocols.answers import Answers
 from victim_service.api.refusals import Reason, Refusal
 from victim_service.ledger.charging import Charged
 from victim_service.ledger.database import Database
-from victim_service.ledger.schema import alerts, keys, requests
-
-WITHHELD = "withheld"
-"""In place of the protocol, on a logged request whose answers never left."""
+from victim_service.ledger.schema import WITHHELD, alerts, keys, requests
 
 
 def after_judgement(database: Database, key_id: int, charged: Charged) -> Answers | Refusal:

@@ -21,6 +21,7 @@ from victim_service.settings import ServiceSettings
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers Ctrl-C.
+    os.environ.pop("MEXMI_WEBHOOK_URL", None)  # Simulated thieves must wake nobody.
     onnx_runtime()
     # The pipe closes however the parent ends, even by SIGKILL, and then reads as an empty line.
     while request := sys.stdin.readline():

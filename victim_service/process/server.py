@@ -44,7 +44,7 @@ def preflight(settings: ServiceSettings) -> ServiceSettings:
     detection = settings.detection.calibrated(settings.victim)
     policy = settings.policy.calibrated(settings.victim)
     with Database.open(settings.database) as database:
-        claim_for(database, model.record)
+        claim_for(database, model.record, settings.victim)
         secrets = note_policy(database, settings.mark_secrets, policy)
         LastServed(policy=policy, detection=detection).store(database)
     return settings.replace(detection=detection, policy=policy, mark_secrets=secrets)

@@ -60,7 +60,7 @@ class Additive(BaseRuntime):
             own = f"{number}."
             arrays = {n.removeprefix(own): a for n, a in stored.items() if n.startswith(own)}
             if record.kind == "trees":
-                terms.append(TreeTerm(task.inputs, **arrays))
+                terms.append(TreeTerm(spec=task.inputs, **arrays))
                 continue
             place = _encoder_folder(folder, number)
             encoder = Encoder(place, threads) if record.encoder_digest else None

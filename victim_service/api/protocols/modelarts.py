@@ -57,9 +57,9 @@ class ModelArts:
         request = {MULTIPART: {"schema": object_schema({"images": BINARY})}}
         if not self._task.inputs.travels_as_file:
             records = array_schema({"type": "object"}, minItems=1)
-            request = {
-                JSON: {"schema": object_schema({"data": object_schema({"req_data": records})})}
-            }
+            schema = object_schema({"data": object_schema({"req_data": records})})
+            example = {"data": {"req_data": [self._task.inputs.blank_record()]}}
+            request = {JSON: {"schema": schema, "example": example}}
             answer = object_schema({"data": object_schema({"resp_data": array_schema(answer)})})
         return {
             "summary": "Classify (ModelArts)",

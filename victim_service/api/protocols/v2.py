@@ -1,5 +1,6 @@
 """The Open Inference Protocol V2, with its binary extension."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -96,9 +97,11 @@ class V2:
             id=STRING,
         )
         binary = {"application/octet-stream": {"schema": BINARY}}
+        blank = {"BYTES": "An example."}.get(expected["datatype"], 0)
+        example = {"inputs": [expected | {"shape": shape, "data": [blank] * math.prod(shape)}]}
         return {
             "summary": "Classify a batch (Open Inference Protocol V2)",
-            "request": {JSON: {"schema": request}} | binary,
+            "request": {JSON: {"schema": request, "example": example}} | binary,
             "answer": {JSON: {"schema": answer}} | binary,
             "error": object_schema({"error": STRING, "code": STRING}),
         }

@@ -37,3 +37,11 @@ export function table(headings, rows, whenEmpty) {
   const row = (tag, cells) => html("tr", {}, ...cells.map((cell) => html(tag, {}, cell)));
   return html("table", {}, html("thead", {}, row("th", headings)), html("tbody", {}, ...rows.map((cells) => row("td", cells))));
 }
+
+export const moment = (seconds) => new Date(seconds * 1000).toLocaleString([], { dateStyle: "short", timeStyle: "medium" });
+
+// Names that differ only in spacing or in unseen characters must not look the same.
+export const visible = (name) => name.replace(/^ +| +$| {2,}|(?! )[\p{Z}\p{C}]/gu, (unseen) => "␣".repeat([...unseen].length));
+
+export const button = (text, data, isDisabled = false) =>
+  html("button", { ...Object.fromEntries(Object.entries(data).map(([name, value]) => [`data-${name}`, value])), ...(isDisabled && { disabled: "" }) }, text);

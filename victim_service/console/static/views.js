@@ -1,23 +1,24 @@
 import { histogramChart, rateChart, traceChart } from "./charts.js";
-import { byId, html, number, show, table } from "./dom.js";
+import { button, byId, html, moment, number, show, table, visible } from "./dom.js";
+import { alertCount, keyLink, status } from "./keys.js";
 
 export const RATE_SECONDS = 120;
-const KEYS_SHOWN = 100;
-const REASONS = { distances: "Unnatural distances", repeats: "Mostly repeats", doubtful: "Many doubtful answers", group: "In a suspicious group" };
-const NAMES = { prada: "PRADA", confidence: "Confidence" };
+export const ALERTS_SHOWN = 5, QUERIES_SHOWN = 24;
+const REASONS = {
+  distances: "Unnatural distances", repeats: "Mostly repeats", doubtful: "Many doubtful answers", odd: "Rows that look made up", group: "In a suspicious group",
+};
+const NAMES = { prada: "PRADA", confidence: "Confidence", unfamiliar: "Made-up rows" };
 const nameOf = (detector) => NAMES[detector] ?? detector;
 
-const keyLink = (id, name) => html("a", { href: `#key=${id}`, title: name }, name);
-const status = (key) => html("span", { class: key.status }, key.status);
-const alertCount = (count) => html("span", count ? { class: "alarm" } : {}, number(count));
 const figures = (pairs) => pairs.map(([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, value)));
-const moment = (seconds) => new Date(seconds * 1000).toLocaleString([], { dateStyle: "short", timeStyle: "medium" });
 const total = (keys, field) => keys.reduce((sum, key) => sum + key[field], 0);
+const nothing = (words) => html("p", { class: "muted" }, words);
 
-function actions(key) {
-  const button = (action, text) => html("button", { "data-key": key.id, "data-action": action }, text);
-  const offered = { active: ["block"], degraded: ["unblock", "block"], blocked: ["unblock"], revoked: [] }[key.status];
-  return html("span", {}, ...offered.map((action) => button(action, action === "block" ? "Block" : "Unblock")));
+// A button that does not apply is disabled, not removed, so that the others stay where they are.
+function actions(key, labels, data = {}) {
+  const applies = { block: key.status !== "blocked", unblock: key.status !== "active", degrade: key.status === "active", watch: !key.watched };
+  const isOff = (action) => applies[action] === false || (key.status === "revoked" && action !== "dismiss");
+  return Object.entries(labels).map(([action, label]) => button(label, { action, key: key.id, ...data }, isOff(action)));
 }
 
 export function showService({ answers, detectors, enforcement }) {
@@ -28,38 +29,24 @@ export function showService({ answers, detectors, enforcement }) {
 // `chosen` is the key in view, or undefined for the whole service.
 export function showSummary(keys, chosen, rates) {
   const counted = chosen ? [chosen] : keys;
-  show("title", chosen ? chosen.name : "All traffic");
-  show("actions", chosen && actions(chosen));
+  show("title", chosen ? `${visible(chosen.name)} (key ${chosen.id})` : "All traffic");
+  show("actions", ...(chosen ? actions(chosen, { change: "Change", degrade: "Labels only", block: "Block", unblock: "Unblock", revoke: "Revoke" }) : []));
   show("figures", ...figures([
     ["Queries a second", number(rates.at(-1)?.[1], 1)],
     ["Queries", number(total(counted, "used"))],
     ["Cost", number(total(counted, "cost"), 2)],
-    ["Alerts", alertCount(total(counted, "alerts"))],
+    ["Open alerts", alertCount(total(counted, "open_alerts"))],
     ...(chosen
-      ? [["Status", status(chosen)], ["Quota", number(chosen.quota)], ["Rate limit", number(chosen.rate_limit, 3)]]
+      ? [["Status", status(chosen)], ["Quota", number(chosen.quota)], ["Rate limit", number(chosen.rate_limit, 3)], ["Price of 1,000", number(chosen.price, 4)]]
       : [["Keys", number(keys.length)]]),
   ]));
   show("rate", rateChart(rates, RATE_SECONDS, byId("rate").clientWidth));
 }
 
-export function showKeys(keys, rateOf) {
-  const wanted = byId("filter").value.toLowerCase();
-  // By alerts and then by age, so that rows do not move under the pointer as usage changes.
-  const matching = keys.filter((key) => key.name.toLowerCase().includes(wanted)).sort((a, b) => (b.alerts > 0) - (a.alerts > 0));
-  const rows = matching.slice(0, KEYS_SHOWN).map((key) => [
-    keyLink(key.id, key.name), status(key), number(key.used), number(key.quota), number(rateOf(key.id), 1),
-    number(key.rate_limit, 3), number(key.cost, 2), alertCount(key.alerts), actions(key),
-  ]);
-  const hidden = matching.length - rows.length;
-  show("keys",
-    table(["Name", "Status", "Used", "Quota", "Queries/s", "Rate limit", "Cost", "Alerts", ""], rows, "No key matches."),
-    hidden ? html("p", { class: "muted" }, `${number(hidden)} more; filter by name to find them.`) : null);
-}
-
 export function showEvidence(evidence) {
   const available = byId("rate").clientWidth;
   const width = available > 700 ? available / 2 : available;
-  const parts = evidence.flatMap((found) => [
+  const parts = evidence.toSorted((a, b) => b.alarmed - a.alarmed).flatMap((found) => [
     html("h2", {}, nameOf(found.detector)),
     html("dl", {}, ...figures([
       ["Now", html("span", found.alarmed ? { class: "alarm" } : {}, found.alarmed ? "alarm" : "quiet")],
@@ -75,21 +62,39 @@ export function showEvidence(evidence) {
   show("detectors", ...(parts.length ? parts : [html("p", { class: "muted" }, "No detector has read this key's queries.")]));
 }
 
-export function showAlerts(alerts) {
-  const rows = alerts.map((alert) => [
-    keyLink(alert.key_id, alert.key_name), REASONS[alert.reason] ?? alert.reason, number(alert.query || null), moment(alert.raised_at),
-  ]);
-  show("alerts", table(["Key", "Reason", "Query", "When"], rows, "No alerts."));
+function alertCard(alert, key) {
+  const choices = { watch: "Watch", change: "Lower the quota", degrade: "Labels only", block: "Block", dismiss: "Dismiss" };
+  const cause = html("a", { href: `#key=${alert.key_id}${alert.query ? `&until=${alert.query}` : ""}` }, "See its queries");
+  return html("div", { class: "alert" },
+    html("b", {}, keyLink(alert.key_id, alert.key_name), `: ${REASONS[alert.reason] ?? alert.reason}`),
+    html("span", { class: "muted" }, ` ${moment(alert.raised_at)}${alert.query ? `, at query ${number(alert.query)}` : ""}`),
+    html("p", {}, alert.detail, " ", cause),
+    alert.dismissal ? nothing(`Dismissed: ${alert.dismissal}`) : html("div", { class: "buttons" }, ...actions(key, choices, { raised: alert.raised_at })));
 }
 
-export function showQueries(queries, keys) {
+// `newer` counts the alerts above this page, which stay there until the operator asks for them.
+export function showAlerts(alerts, keys, newer, older) {
+  const cards = alerts.map((alert) => alertCard(alert, keys.find((key) => key.id === alert.key_id)));
+  show("alerts", ...(cards.length ? cards : [nothing("No alerts.")]));
+  show("alert-pages", button(newer ? `${number(newer)} newer` : "Newer", { alerts: -1 }, !newer), button("Older", { alerts: 1 }, older <= 0));
+}
+
+export function showQueries(queries, keys, until, isNewest) {
   const names = new Map(keys.map((key) => [key.id, key.name]));
   const tiles = queries.map((query) => {
     const title = `${names.get(query.key_id)}, query ${query.query}, ${moment(query.answered_at)}`;
     const input = !query.preview ? html("span", { class: "muted" }, "pruned")
       : query.preview.image ? html("img", { src: query.preview.image, alt: title })
       : html("q", {}, query.preview.text);
-    return html("figure", { title }, input, html("figcaption", {}, html("b", {}, query.label), ` ${query.score}`));
+    const caption = html("figcaption", {}, html("b", {}, query.label), ` ${query.score} `, html("span", { class: "alarm" }, query.suspect.join(", ")));
+    return html("figure", { title, class: query.suspect.length ? "suspect" : "" }, input, caption);
   });
-  show("queries", ...(tiles.length ? tiles : [html("p", { class: "muted" }, "No queries yet.")]));
+  show("queries-title", until ? `Queries up to the alert at ${number(Number(until))}` : "Recent queries");
+  show("queries", ...(tiles.length ? tiles : [nothing("No queries.")]));
+  show("query-pages", button("Newer", { before: "" }, isNewest), button("Older", { before: queries.at(-1)?.cursor }, queries.length < QUERIES_SHOWN));
+}
+
+export function showLog(log) {
+  const rows = log.map((entry) => [keyLink(entry.key_id, entry.key_name), entry.action, entry.detail, moment(entry.done_at)]);
+  show("log", table(["Key", "Action", "Detail", "When"], rows, "None yet."));
 }

@@ -1,4 +1,4 @@
-"""Withheld requests, alerts' dismissal and delivery, and operators' actions."""
+"""Withheld requests, keys' ranking, alerts' handling, and operators' actions."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -10,6 +10,8 @@ down_revision = "0001"
 def upgrade() -> None:
     withheld = sa.Column("withheld", sa.BigInteger, nullable=False, server_default="0")
     op.add_column("api_keys", withheld)
+    op.add_column("evidence", sa.Column("suspicion", sa.Double))
+    op.add_column("alerts", sa.Column("detail", sa.Text))
     op.add_column("alerts", sa.Column("dismissal", sa.Text))
     op.add_column("alerts", sa.Column("webhook_due", sa.Double))
     op.create_table(
