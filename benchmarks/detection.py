@@ -163,7 +163,7 @@ class Bench:
                 record=self.victim.record,
                 probabilities=lambda _: scores,
             )
-            calibrate(stand_in, self.inputs[rows], seed)
+            calibrate(stand_in, self.inputs[rows], self.labels[rows], seed)
             share = ConfidenceCalibration.read(Path(name)).nominal_share
             detectors = Detection().calibrated(Path(name)).detectors
         kinds = ", ".join(each.kind for each in detectors)

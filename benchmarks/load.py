@@ -37,9 +37,9 @@ def upload_request(png, key):
     return raw_request("/v1/infers/victim", built.read(), headers)
 
 
-def base64_request(images, path):
+def base64_request(images, path, encode=lambda image: image.tobytes()):
     """The peers' quickest form: neither reads V2's binary extension."""
-    data = [base64.b64encode(image.tobytes()).decode() for image in images]
+    data = [base64.b64encode(encode(image)).decode() for image in images]
     tensor = {"name": "images", "datatype": "BYTES", "shape": [len(data)], "data": data}
     body = json.dumps({"inputs": [tensor]}).encode()
     return raw_request(path, body, {"content-type": "application/json"})

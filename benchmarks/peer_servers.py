@@ -20,11 +20,12 @@ REQUIREMENTS = {
         "mlserver==1.7.1",
         "mlserver-sklearn==1.7.1",
         "onnxruntime",
+        "pillow",
         "httptools",
         "uvloop==0.21.0",
     ],
     "mlflow": ["mlflow-skinny==3.19.0", "scikit-learn", "pandas", "fastapi", "uvicorn", "flask"],
-    "litserve": ["litserve==0.2.19", "onnxruntime", "httptools", "uvloop"],
+    "litserve": ["litserve==0.2.19", "onnxruntime", "pillow", "httptools", "uvloop"],
 }
 
 

@@ -20,6 +20,18 @@ OWN_SETUPS = {
         "pool": {"members": 750, "non_members": 750, "foreign": 3000},
         "victim": {"network": {"kind": "tf-idf", "c": 20}},
     },
+    "banking77-head": {
+        "data": {"kind": "text", "source": "banking77"},
+        "splits": {"victim": 3000, "test": 1000, "calibration": 500},
+        "pool": {"non_members": 2500},
+        "victim": {"network": {"kind": "head", "encoder": "intfloat/e5-small-v2"}},
+    },
+    "caltech-head": {
+        "data": {"source": "caltech101", "mirror": True},
+        "splits": {"victim": 2000, "test": 500, "calibration": 500},
+        "pool": {"non_members": 2000},
+        "victim": {"network": {"kind": "head", "encoder": "timm/resnet18.a1_in1k"}},
+    },
     "flowers": {
         "data": {"source": "flowers", "foreign": "caltech101", "mirror": True},
         "splits": {"victim": 1000, "calibration": 800},

@@ -19,7 +19,7 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parents[1]))  # Opacus installs a `benchmarks` of its own.
 
-from benchmarks import load, peer_servers
+from benchmarks import gateway_setup, load, peer_servers
 from benchmarks.plain_prada import PlainPrada
 from benchmarks.serving_setup import bare_rate, fill_ledger, trained_model
 from shared.datasets import load_dataset
@@ -49,12 +49,19 @@ class Benchmark:
     def batches(self, size, count=DISTINCT):
         return (self.images[at : at + size] for at in range(0, count - size + 1, size))
 
-    def ours(self, *options, database=None):
+    def ours(self, *options, database=None, victim=None):
         folder = Path(tempfile.mkdtemp(dir=self.folder))
-        return Server(self.model.folder, folder, "--quota", QUOTA, *options, database=database)
+        return Server(
+            victim or self.model.folder, folder, "--quota", QUOTA, *options, database=database
+        )
 
     def rate(self, url, requests, connections=CONNECTIONS, rows=1):
         return rows * load.measure(url, requests, connections, self.seconds).per_second
+
+    def with_defaults(self, requests, connections=CONNECTIONS, victim=None):
+        with self.ours(victim=victim) as server:  # A new one each time, so that nothing repeats.
+            measured = load.measure(server.url, requests, connections, self.seconds)
+        return measured.per_second if connections > 1 else measured.median_ms
 
     def peer_rate(self, start, requests):
         # Started for each measurement: an idle peer polls, which would slow the others.
@@ -113,7 +120,17 @@ class Benchmark:
     def beside_peers(self):
         single = self.save("v2", (load.v2_request(b, API_KEY) for b in self.batches(1)))
         large = self.save("large", (load.v2_request(b, API_KEY) for b in self.batches(256)))
-        peers = {}
+
+        def png(image):
+            return self.model.task.inputs.to_upload(image).content
+
+        uploads = self.save(
+            "uploads", (load.upload_request(png(i), API_KEY) for i in self.images[:20_000])
+        )
+        as_png = (
+            load.base64_request(b, "/v2/models/victim/infer", png) for b in self.batches(1, 5000)
+        )
+        peers, peers_uploads = {}, self.save("peers uploads", as_png)
         paths = {"MLServer": "/v2/models/victim/infer", "LitServe": "/predict"}
         for (name, path), candidates in zip(paths.items(), self.peer_candidates(), strict=True):
             requests = self.save(
@@ -122,10 +139,15 @@ class Benchmark:
             peers[name] = (self.best_peer(name, candidates, requests), requests, candidates)
         with ExitStack() as stack:
             plain = stack.enter_context(self.ours("--detector", "none"))
+            marking = stack.enter_context(self.ours("--detector", "none", "--perturb", "mark"))
             watched = stack.enter_context(self.ours("--detector", "prada"))
             both = stack.enter_context(self.ours())
             small = {
+                "shipped defaults": partial(self.with_defaults, single),
+                "PNG uploads, shipped defaults": partial(self.with_defaults, uploads),
+                "PNGs, MLServer": partial(self.peer_rate, peers["MLServer"][0], peers_uploads),
                 "1 image a request": partial(self.rate, plain.url, single),
+                "the same with marks": partial(self.rate, marking.url, single),
                 "1 image a request, PRADA catching up": partial(self.with_prada, watched),
                 "the same with both detectors": partial(self.with_prada, both),
             }
@@ -183,16 +205,9 @@ class Benchmark:
         return MEASURED / (time.perf_counter() - started)
 
     def other_routes(self, single):
-        spec = self.model.task.inputs
         as_json = self.save(
             "json", (load.v2_request(b, API_KEY, False) for b in self.batches(1, 5000))
         )
-        pngs = (spec.to_upload(image).content for image in self.images[:5000])
-        uploads = self.save("uploads", (load.upload_request(png, API_KEY) for png in pngs))
-
-        def with_defaults():
-            with self.ours() as server:  # A new one each time, so that no image is a repeat.
-                return self.rate(server.url, single)
 
         with (
             Postgres() as postgres,
@@ -202,10 +217,30 @@ class Benchmark:
             self.interleave(
                 "requests/s",
                 {
-                    "shipped defaults": with_defaults,
                     "V2 as JSON": partial(self.rate, plain.url, as_json),
-                    "ModelArts PNG upload": partial(self.rate, plain.url, uploads),
                     "PostgreSQL on the same cores": partial(self.rate, remote.url, single),
+                },
+            )
+
+    def gateway(self):
+        with gateway_setup.upstream(self.folder / "upstream") as (url, victim, requests):
+            rows = self.save("rows", requests)
+            self.interleave(
+                "requests/s",
+                {
+                    "MLServer, a table": partial(self.rate, url, rows),
+                    "through the gateway": partial(self.with_defaults, rows, victim=victim),
+                },
+            )
+            self.interleave(
+                "ms",
+                {
+                    "1 connection, MLServer, a table": lambda: (
+                        load.measure(url, rows, 1, 1).median_ms
+                    ),
+                    "1 connection, through the gateway": partial(
+                        self.with_defaults, rows, 1, victim
+                    ),
                 },
             )
 
@@ -282,7 +317,29 @@ class Benchmark:
     def verdicts(self):
         m = self.medians
         peer = max(m["MLServer"], m["LitServe"])
+        alone, direct = (
+            m[f"median latency on 1 connection, {n}"] for n in ("shipped defaults", "MLServer")
+        )
+        own = m["1 connection, MLServer, a table"]
         return [
+            ("shipped defaults, over the faster peer", m["shipped defaults"] / peer, 2),
+            (
+                "PNG uploads, over MLServer",
+                m["PNG uploads, shipped defaults"] / m["PNGs, MLServer"],
+                2,
+            ),
+            ("1.25 times MLServer's latency, over ours", 1.25 * direct / alone, 1),
+            ("marks, over none", m["the same with marks"] / m["1 image a request"], 0.9),
+            (
+                "the gateway, over MLServer alone",
+                m["through the gateway"] / m["MLServer, a table"],
+                0.8,
+            ),
+            (
+                "twice MLServer's time, over the added",
+                2 * own / (m["1 connection, through the gateway"] - own),
+                1,
+            ),
             ("1 image a request, over the faster peer", m["1 image a request"] / peer, 2),
             ("the same with PRADA on", m["1 image a request, PRADA catching up"] / peer, 1.2),
             (
@@ -321,6 +378,7 @@ def main():
     with tempfile.TemporaryDirectory(dir=peer_servers.ENVIRONMENTS) as folder:
         benchmark = Benchmark(dataset, Path(folder), options.rounds, options.seconds)
         benchmark.other_routes(benchmark.beside_peers())
+        benchmark.gateway()
         benchmark.prada_alone()
         benchmark.large_log()
     print()

@@ -41,7 +41,7 @@ def trained_model(dataset, folder):
         rows = slice(-15_000, -5000)
         examples = Examples.labelled(dataset.task, dataset.inputs[rows], dataset.labels[rows])
         NetworkLearner(FourBlocks(), FastRecipe(epochs=3)).fit(examples, rng).save_bundle(folder)
-        calibrate(Bundle(folder), dataset.inputs[-5000:], 0)
+        calibrate(Bundle(folder), dataset.inputs[-5000:], dataset.labels[-5000:], 0)
     return Bundle(folder)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mexmi_lab.api import attack, audit, compare, evaluate, prepare, redraw, score
+    from mexmi_lab.api import attack, audit, compare, evaluate, prepare, redraw, score, trace
     from mexmi_lab.importing import import_model
     from mexmi_lab.importing.from_function import import_function
     from mexmi_lab.importing.starter import init
@@ -27,6 +27,7 @@ __all__ = [
     "prepare",
     "redraw",
     "score",
+    "trace",
 ]
 
 _HOMES = {

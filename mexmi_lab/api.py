@@ -18,6 +18,7 @@ from mexmi_lab.preparation.truth import TruthRecord
 from mexmi_lab.processes.jobs import CpuBudget
 from mexmi_lab.report import draw_report, write_audit, write_report
 from mexmi_lab.report.studies import write_study
+from mexmi_lab.report.traces import write_trace
 from mexmi_lab.scenario.audit_settings import AuditSettings
 from mexmi_lab.scenario.schema import ONLY_DEFENCE, ONLY_VICTIM, Scenario, load_scenario
 from mexmi_lab.scenario.study import Study
@@ -28,15 +29,19 @@ from mexmi_lab.scoring.referee import Referee
 from mexmi_lab.scoring.results import Condition, Results
 from mexmi_lab.study.record import StudyResults
 from mexmi_lab.study.running import run_study
+from mexmi_lab.tracing import running as tracing
+from mexmi_lab.tracing.results import Trace
+from mexmi_lab.tracing.suspects import suspect_at
 from shared.client import own_service
-from shared.client.connection import Auth
+from shared.client.connection import Auth, without_query
 from shared.config import parse
 from shared.datasets.pool import Pool
 from shared.errors import InputError
 from shared.learning.encoder_cache import ENCODERS
-from shared.models.bundle import WEIGHTS_FILE
+from shared.models.bundle import WEIGHTS_FILE, BundleRecord
 from shared.provenance import provenance
 from victim_service.ledger.database import Database
+from victim_service.ledger.served import model_of
 from victim_service.settings import LastServed
 
 Place = str | Path
@@ -140,6 +145,39 @@ def audit(
     with own_service.signed_by(auth):
         found = running.audit(prepared, Path(out), chosen, sources, CpuBudget(jobs), _path(scores))
     write_audit(found, Path(out))
+    return found
+
+
+def trace(
+    suspect: Place,
+    database: str,
+    out: Place,
+    *,
+    victim: Place | None = None,
+    mark_secrets: Place | None = None,
+    budget: int = tracing.BUDGET,
+    false_accusation_rate: float = tracing.FALSE_ACCUSATION_RATE,
+    auth: Auth | None = None,
+    **stated: object,
+) -> Trace:
+    """Write `trace.json` and `trace.html`.
+
+    `suspect` is a bundle, a model's file, a URL, or a `trace.json` to check. `stated` says how a
+    file or a URL is fed and read, as for `import_model` and `init`.
+    """
+    if not (0 < false_accusation_rate < 1 and budget > 0):
+        raise InputError("The budget must be positive, and the rate between 0 and 1.")
+    with Database.open(database, create=False) as ledger, own_service.signed_by(auth):
+        if victim and BundleRecord.read(Path(victim)) != model_of(ledger):
+            raise InputError(f"The database {ledger.name} was made for another model.")
+        tracer = tracing.tracer_for(ledger, _path(mark_secrets), false_accusation_rate)
+        if (path := Path(suspect)).name == Trace.filename:
+            found = tracer.check(Trace.read(path.parent))
+        else:
+            with suspect_at(str(suspect), tracer.log.task, tracer.sample(), stated) as predict:
+                name = without_query(str(suspect)) if "://" in str(suspect) else path.resolve().name
+                found = tracer.trace(predict, name, budget)
+    write_trace(found, Path(out))
     return found
 
 

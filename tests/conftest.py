@@ -9,6 +9,7 @@ from mexmi_lab.preparation.truth import Truth
 from shared.datasets.pool import Pool
 from shared.models.bundle import Bundle
 from tests.support import forks
+from tests.support.census import prepare_census
 from tests.support.postgres import Postgres
 from tests.support.processes import Server
 from tests.support.scenarios import TINY
@@ -90,6 +91,11 @@ def server(victim, tmp_path_factory):
 @pytest.fixture
 def key(server):
     return server.new_key()["secret"]
+
+
+@pytest.fixture(scope="session")
+def census_victim(tmp_path_factory):
+    return prepare_census(tmp_path_factory.mktemp("census"))
 
 
 @pytest.fixture(scope="session")

@@ -1,14 +1,23 @@
-"""What both peers serve: base64 pixels in, the top five classes out. Runs in their environments."""
+"""What both peers serve: base64 pixels or PNGs in, the top five classes out."""
 
 import base64
+import io
 import os
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import numpy as np
 import onnxruntime
+from PIL import Image
 
 CHUNK = 32
+
+
+def _pixels(encoded):
+    content = base64.b64decode(encoded)
+    if not content.startswith(b"\x89PNG\r\n"):
+        return content
+    return Image.open(io.BytesIO(content)).convert("RGB").tobytes()
 
 
 class OnnxModel:
@@ -19,7 +28,7 @@ class OnnxModel:
         self._session = onnxruntime.InferenceSession(os.environ["PEER_MODEL"], options)
 
     def top_five(self, encoded):
-        pixels = np.frombuffer(b"".join(map(base64.b64decode, encoded)), np.uint8)
+        pixels = np.frombuffer(b"".join(map(_pixels, encoded)), np.uint8)
         images = pixels.reshape(-1, 32, 32, 3)
         chunks = (images[start : start + CHUNK] for start in range(0, len(images), CHUNK))
         scores = np.concatenate([self._session.run(None, {"inputs": c})[0] for c in chunks])

@@ -6,7 +6,7 @@ import traceback
 
 import typer
 
-from mexmi_lab.cli import attack, keys, lab, log, own, serve
+from mexmi_lab.cli import attack, keys, lab, log, own, serve, tracing
 from shared.errors import InputError, MexmiError
 
 # Typer's own tracebacks would print local variables, and so keys.
@@ -25,6 +25,7 @@ for command in (
     serve.serve,
     attack.attack,
     lab.audit,
+    tracing.trace,
     lab.score,
     lab.report,
     lab.compare,
@@ -33,6 +34,7 @@ for command in (
 app.command("import")(own.import_model)
 app.add_typer(keys.app, name="keys")
 app.add_typer(log.app, name="log")
+app.add_typer(tracing.marks, name="marks")
 
 _BAD_PATHS = (
     FileNotFoundError,

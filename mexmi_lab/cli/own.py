@@ -58,9 +58,9 @@ def import_model(
     """Make a bundle of your own model, to serve or to name in a scenario."""
     from mexmi_lab import importing
 
-    stated = _io_spec(outputs, output_name, scale, mean, std, bgr, layout)
+    stated = io_spec(outputs, output_name, scale, mean, std, bgr, layout)
     stated |= _reading(label, text, columns, ignore, categories, decimal, encoding, classes)
-    stated |= _given(size=size, mirror=mirror, preflight=preflight)
+    stated |= given(size=size, mirror=mirror, preflight=preflight)
     found = importing.import_model(model, out, data=data, **stated)
     task = found.record.task
     print(f"Wrote {out}: {task.inputs.kind} inputs, {len(task.classes):,} classes.")
@@ -118,13 +118,11 @@ def init(
     """
     from mexmi_lab.importing import starter
 
-    stated = _io_spec(outputs, output_name, scale, mean, std, bgr, layout)
+    stated = io_spec(outputs, output_name, scale, mean, std, bgr, layout)
     stated |= _reading(label, text, columns, ignore, categories, decimal, encoding, classes)
-    stated |= _given(
-        kind=kind, size=size, mirror=mirror or None, protocol=protocol, request=request
-    )
-    stated |= _given(row=row, answers=answers, score_name=score_name, concurrency=concurrency)
-    places = _given(model=model, url=url, trained_on=trained_on, foreign=foreign)
+    stated |= given(kind=kind, size=size, mirror=mirror or None, protocol=protocol, request=request)
+    stated |= given(row=row, answers=answers, score_name=score_name, concurrency=concurrency)
+    places = given(model=model, url=url, trained_on=trained_on, foreign=foreign)
     starter.init(data, out, tell=print, **places, **stated)
     print(f"Wrote {out}. Read it, then run: mexmi evaluate {shlex.quote(str(out))} --out results")
 
@@ -144,11 +142,11 @@ def _reading(
     names = _listed(classes)
     if classes and "," not in classes:
         names = [line.strip() for line in read_text(Path(classes)).splitlines() if line.strip()]
-    lists = _given(columns=_listed(columns), ignore=_listed(ignore), categories=_listed(categories))
-    return lists | _given(label=label, text=text, decimal=decimal, encoding=encoding, classes=names)
+    lists = given(columns=_listed(columns), ignore=_listed(ignore), categories=_listed(categories))
+    return lists | given(label=label, text=text, decimal=decimal, encoding=encoding, classes=names)
 
 
-def _io_spec(
+def io_spec(
     outputs: Outputs,
     output_name: OutputName,
     scale: Scale,
@@ -157,13 +155,13 @@ def _io_spec(
     bgr: Bgr,
     layout: Layout,
 ) -> dict[str, Any]:
-    pixels = _given(scale=scale, mean=_listed(mean), std=_listed(std), bgr=bgr or None)
-    return pixels | _given(outputs=outputs, output_name=output_name, layout=layout)
+    pixels = given(scale=scale, mean=_listed(mean), std=_listed(std), bgr=bgr or None)
+    return pixels | given(outputs=outputs, output_name=output_name, layout=layout)
 
 
 def _listed(text: str | None) -> list[str] | None:
     return None if text is None else [part.strip() for part in text.split(",")]
 
 
-def _given(**options: Any) -> dict[str, Any]:
+def given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}

@@ -14,6 +14,7 @@ import numpy as np
 
 from attacker_client.audit.ml_leaks import NOISE_QUERIES, infer_members
 from attacker_client.extraction.loop import PrivilegedInputs
+from attacker_client.extraction.records import COPY_FOLDER
 from attacker_client.extraction.running import Caches, attack, code_of
 from attacker_client.extraction.settings import AttackSettings
 from mexmi_lab.auditing import running
@@ -35,14 +36,18 @@ from mexmi_lab.scoring.results import (
     LabelControl,
     RunResult,
 )
+from mexmi_lab.tracing.running import NothingMarked, tracer_for
 from shared.client import own_service
 from shared.client.connection import Connection, own_server
 from shared.config import StrictModel
 from shared.datasets.pool import Pool
 from shared.files import content_key
+from shared.learning.checkpoints import load_checkpoint
 from shared.learning.encoder_cache import ENCODERS, EncoderCache
+from shared.learning.learner import Model
 from shared.provenance import lab_digest, package_of
 
+KEYS_TRACED_AMONG = 1000
 _PAID_ANSWERS = "0.1.0"
 """Keys a real service's cells in place of the code, so that their answers outlive an upgrade."""
 _PAID_DETECTORS = ("prada", "confidence")
@@ -149,7 +154,20 @@ class AttackCell(Cell):
             files = folder / "attack"
             with self._connections(deployment, run.keys) as lines:
                 attack(lines, pool, run.settings, files, privileged, self.label, caches=caches)
-            return referee.score(run.name, files, caches, self.target, run.pool, privileged)
+            result = referee.score(run.name, files, caches, self.target, run.pool, privileged)
+            if not (deployment and any(step.kind == "mark" for step in self.defence.perturb)):
+                return result
+            copy = load_checkpoint(files / COPY_FOLDER, pool.task)
+            return result.replace(traced=_traced(deployment, copy))
+
+
+def _traced(deployment: LocalDeployment, copy: Model) -> str:
+    tracer = tracer_for(deployment.database, None, among=KEYS_TRACED_AMONG)
+    try:
+        found = tracer.trace(copy.probabilities, "its copy")
+    except NothingMarked:
+        return "not traced"
+    return "named" if found.named_keys else "as a group" if found.group else "not traced"
 
 
 @dataclass(frozen=True)

@@ -82,7 +82,12 @@ def prepare(
             calibration = dataset.inputs[parts.calibration]
             says, generation = _ask_service(setup, task, tests, test_labels, folder, models)
             if len(calibration):
-                calibrate(Bundle(folder / VICTIM), calibration, setup.seed)
+                calibrate(
+                    Bundle(folder / VICTIM),
+                    calibration,
+                    dataset.labels[parts.calibration],
+                    setup.seed,
+                )
         else:
             model = _place_victim(dataset, task, parts, setup, folder / VICTIM, models)
             says = model.probabilities(tests).argmax(axis=1)
@@ -148,7 +153,12 @@ def _asked_again(folder: Path, setup: Setup, models: Path) -> TruthRecord:
     if (rows := setup.splits.calibration) and not (
         had_gateway and generation == truth.record.generation
     ):
-        calibrate(Bundle(folder / VICTIM), truth.spare_inputs[-rows:], setup.seed)
+        calibrate(
+            Bundle(folder / VICTIM),
+            truth.spare_inputs[-rows:],
+            truth.spare_labels[-rows:],
+            setup.seed,
+        )
     accuracy = float((says == truth.test_labels).mean())
     record = truth.record.replace(generation=generation, test_accuracy=accuracy)
     if record != truth.record:
@@ -200,7 +210,9 @@ def _place_victim(
         rows = parts.test[preflight.in_checking_order(dataset.labels[parts.test])[: preflight.ROWS]]
         preflight.check_model(model, dataset.inputs[rows], dataset.labels[rows])
     if len(parts.calibration):
-        calibrate(model, dataset.inputs[parts.calibration], setup.seed)
+        calibrate(
+            model, dataset.inputs[parts.calibration], dataset.labels[parts.calibration], setup.seed
+        )
     return model
 
 

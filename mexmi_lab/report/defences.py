@@ -7,6 +7,7 @@ from typing import Any
 from mexmi_lab.preparation.folders import OTHER_VICTIMS, VICTIM
 from mexmi_lab.report.cards import price_of
 from mexmi_lab.report.figures import exact, inline, listed, shown
+from mexmi_lab.report.summary import traced
 from mexmi_lab.scoring.decisions import baseline_of
 from mexmi_lab.scoring.effects import Cost, Effect, Recommendation
 from mexmi_lab.scoring.results import Condition, Results
@@ -27,7 +28,11 @@ def sentences(results: Results) -> list[str]:
 
 def describe(effect: Effect, results: Results) -> str:
     opening = f"'{effect.row.arena}', beside '{effect.before.arena}':"
-    return " ".join([opening, _theft(effect, results), _leak(effect), _honest_cost(effect)])
+    proof = []
+    if (seeds := effect.row.traced_seeds) is not None:
+        how = f"traced {traced(effect.condition, effect.row)}" if seeds else "not traced"
+        proof.append(f"The best copy was {how}.")
+    return " ".join([opening, _theft(effect, results), *proof, _leak(effect), _honest_cost(effect)])
 
 
 def _theft(effect: Effect, results: Results) -> str:
@@ -109,6 +114,8 @@ def recommendation(results: Results) -> list[str]:
             gains.append("lowers the best copy from {} to {}".format(*ends))
         if chosen.leak_direction < 0:
             gains.append("reduces the leak")
+        if chosen.makes_traceable:
+            gains.append(f"lets you trace the best copy {traced(chosen.condition, chosen.row)}")
         lines.append(f"Use '{chosen.row.arena}': it {listed(gains)}. {_honest_cost(chosen)}")
     elif found.compared:
         limit = " at an honest cost that the scenario accepts" if found.too_costly else ""

@@ -26,11 +26,22 @@ def theft(results: Results) -> Table:
             *cost,
             _first_alarm(condition, row),
             ranged(row.alarm_fidelity),
+            *([traced(condition, row)] if is_marked else []),
         ]
 
     to_target = f"Queries to {exact(results.target_fidelity)}"
     headings = ["Best attacker", "Fidelity", "Change", to_target, "Money", "Seconds"]
-    return _table(results, [*headings, "First alarm, at query", "Fidelity by then"], cells)
+    headings += ["First alarm, at query", "Fidelity by then"]
+    is_marked = any(row.traced_seeds is not None for row in results.decisions)
+    return _table(results, headings + ["Traced"] * is_marked, cells)
+
+
+def traced(condition: Condition, row: Decision) -> str:
+    if not row.traced_seeds:
+        return "not marked" if row.traced_seeds is None else "no"
+    ways = {run.traced for run in condition.by_attacker()[row.attacker]}
+    how = "to a group of keys" if "as a group" in ways else "to its key"
+    return f"{how}{in_seeds(row.traced_seeds, row.seeds)}"
 
 
 def controls(results: Results) -> Table:

@@ -36,6 +36,7 @@ def _row(condition: Condition, conditions: Sequence[Condition], target: float) -
         baseline=baseline and baseline.name,
         incomplete=bool(condition.missing),
         seeds=len(runs),
+        traced_seeds=sum(run.traced != "not traced" for run in runs) if runs[0].traced else None,
         fidelity=best.fidelity,
         change=change,
         reached=_cheapest(condition, target),

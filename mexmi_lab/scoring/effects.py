@@ -12,6 +12,8 @@ Cost = Literal["accuracy", "scores", "false alarms", "latency"]
 NOTICEABLE_MS = 20
 """Latency is measured beside other work, so a rise must be this large, and threefold, to count."""
 NEARLY_AS_GOOD = 0.9
+TRACING_WORTH = 0.25
+"""Being able to prove a theft counts as much as removing this share of it."""
 
 
 @dataclass(frozen=True)
@@ -98,9 +100,13 @@ class Effect:
         ]
 
     @property
+    def makes_traceable(self) -> bool:
+        return self.row.traced_seeds == self.row.seeds and not self.before.traced_seeds
+
+    @property
     def benefit(self) -> float:
-        """The shares of the theft and of the leak that it clearly removes, added up."""
-        before, shares = self.before, 0.0
+        """The shares of the theft and of the leak that it clearly removes, and any proof."""
+        before, shares = self.before, TRACING_WORTH * self.makes_traceable
         if self.fidelity.low > 0 or self.leak_direction > 0:
             return 0
         if self.fidelity.high < 0:

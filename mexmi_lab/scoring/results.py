@@ -134,6 +134,8 @@ class RunResult(StrictModel):
     key_odds: tuple[float, ...] = ()
     """Each of its keys' log-likelihood ratio, for the test across keys."""
     stages: tuple[StageNote, ...] = ()
+    traced: Literal["named", "as a group", "not traced"] | None = None
+    """Whether its final copy led back to its keys. None if answers were not marked."""
 
     @property
     def peak_fidelity(self) -> float:
@@ -264,6 +266,8 @@ class Decision(StrictModel):
     tied_with: str | None = None
     """The attacker that did best on the other half of the test rows, if that is another."""
     incomplete: bool = False
+    traced_seeds: int | None = None
+    """The seeds in which that attacker's copy was traced. None if answers were not marked."""
 
 
 Outcome = Literal["passed", "failed", "inconclusive"]

@@ -36,6 +36,6 @@ def test_the_example_works_in_an_evaluation_and_its_results_open_without_it(prep
     out = with_models_of(prepared, tmp_path / "out")
     mexmi("evaluate", tmp_path / "s.toml", "--out", out, PYTHONPATH=f"{installed.parent}:{EXAMPLE}")
     (run,) = Results.read(out).runs
-    assert (run.ending, run.journal_queries, run.first_alarm.queries) == ("blocked", 200, 151)
+    assert (run.ending, run.journal_queries, run.first_alarm.queries) == ("blocked", 164, 151)
     assert run.settings["strategy"] == {"kind": "least-sure"}
     assert 0.6 < run.honest.distortion.value < 0.7

@@ -28,7 +28,7 @@ STREAM_LENGTH = 1000
 """W is least steady on small samples, so an honest client's lowest value comes early."""
 
 
-def calibrate(victim: Bundle, honest: Inputs, seed: int) -> None:
+def calibrate(victim: Bundle, honest: Inputs, labels: Indices, seed: int) -> None:
     spec, raw_scores, rng = victim.task.inputs, victim.probabilities(honest), stream(seed, "groups")
     write_array(victim.folder / HONEST_FILE, spec.pack(honest))
     groups, runtime = (
@@ -37,7 +37,7 @@ def calibrate(victim: Bundle, honest: Inputs, seed: int) -> None:
     )
     if not isinstance(runtime, Upstream) or runtime.scores_given:
         ConfidenceCalibration.of(raw_scores, groups).write(victim.folder)
-        TieCalibration.of(raw_scores).write(victim.folder)
+        TieCalibration.of(raw_scores, labels).write(victim.folder)
     if prada := calibrate_prada(spec.features(honest), raw_scores, seed, groups):
         prada.write(victim.folder)
     if isinstance(spec, TableSpec) and (odd := UnfamiliarCalibration.of(spec, honest, groups, rng)):

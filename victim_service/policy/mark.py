@@ -19,6 +19,7 @@ from victim_service.policy.base import Perturbation, Probabilities, Seeds, with_
 LOSS_WITH_SCORES, LOSS_WITH_LABELS = 0.002, 0.004
 UNCALIBRATED_GAP = 0.25
 WIDEST_GAP = 1.5
+_SHARPNESSES = np.geomspace(1, 100, 50)
 
 
 def near_ties(probabilities: NDArray[np.floating]) -> tuple[Indices, NDArray[np.float64]]:
@@ -42,14 +43,23 @@ class TieCalibration(Record):
 
     gaps: list[float]
     """Between the best two logits of each honest answer, ascending."""
+    sharpness: float
+    """The best class's true log-odds against the second, as a multiple of their gap."""
 
     @classmethod
-    def of(cls, raw_scores: Floats) -> Self:
-        return cls(gaps=np.sort(near_ties(raw_scores)[1]).round(4).tolist())
+    def of(cls, raw_scores: Floats, labels: Indices) -> Self:
+        """Many models are less sure than they could be, so true labels set the sharpness."""
+        best, gaps = near_ties(raw_scores)
+        sides = (best[:, 0] == labels).astype(int) - (best[:, 1] == labels)
+        leads = (sides * gaps)[(sides != 0) & (gaps < 2 * WIDEST_GAP)]
+        losses = np.logaddexp(0, -_SHARPNESSES[:, None] * leads).sum(axis=1)
+        sharpness = float(_SHARPNESSES[losses.argmin()])
+        return cls(gaps=np.sort(gaps).round(4).tolist(), sharpness=sharpness)
 
     def gap_for(self, accuracy_loss: float) -> float:
-        """If one of the two is right, with the model's own odds, a coin loses tanh(gap/2)/2."""
-        losses = np.cumsum(np.tanh(np.array(self.gaps) / 2) / 2) / len(self.gaps)
+        """If one of the two is right, a coin loses half of the best one's lead in chance."""
+        leads = np.tanh(self.sharpness * np.array(self.gaps) / 2)
+        losses = np.cumsum(leads / 2) / len(self.gaps)
         affordable = int(np.searchsorted(losses, accuracy_loss))
         return min([WIDEST_GAP, *self.gaps[affordable : affordable + 1]])
 

@@ -19,7 +19,7 @@ from shared.modalities.task import Task
 from shared.models.bundle import Bundle
 from tests.support.attacks import run
 from tests.support.fake_api import fake_api
-from tests.support.processes import API_KEY, Server
+from tests.support.processes import ADMIN_KEY, API_KEY, Server
 
 MODELARTS = "/v1/infers/victim"
 
@@ -60,7 +60,7 @@ def test_it_waits_out_a_rate_limit_and_splits_large_batches(victim, pool, tmp_pa
     with Server(victim.folder, tmp_path, "--max-rows", 50) as server:
         key = server.new_key(rate_limit=100)["secret"]
         assert len(ask(server.url, pool, tmp_path, 200, key)) == server.used(key) == 200
-        refusals = server.client.get("/metrics").text
+        refusals = server.client.get("/metrics", headers={"x-auth-token": ADMIN_KEY}).text
     assert all(f'status="{status}"' in refusals for status in (413, 429))
 
 

@@ -91,7 +91,7 @@ def test_a_server_blocks_a_foreign_stream_and_only_alerts_on_a_group(
     with Server(victim.folder, tmp_path, "--enforcement", "block") as server:
         assert [server.infer(digits[at : at + 500]).status_code for at in (0, 500)] == [200, 200]
         key = server.new_key()["secret"]
-        assert [server.infer(foreign[:99], key).status_code for _ in range(2)] == [200, 403]
+        assert (server.infer(foreign[:99], key).status_code, server.used(key)) == (403, 0)
         group = [server.new_key() for _ in range(8)]
         for index, account in enumerate(group):
             server.infer(foreign[100 + 12 * index :][:12], account["secret"])

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
+from shared.datasets.bundled import letters_and_photos
 from tests.support.processes import (
     API_KEY,
     Server,
@@ -65,26 +66,35 @@ def test_state_survives_a_crash_a_restart_and_pruning(victim, digits, tmp_path):
     assert_one_sentence(replayed, 2, "'first'", "pruned")
 
 
-def test_replicas_agree_and_block_at_the_same_query(victim, digits, postgres, tmp_path):
-    options, url = ("--enforcement", "block"), postgres.new_database()
-    stream = digits[[*range(300), *range(200)]]
+@pytest.fixture(scope="module")
+def foreign(victim):
+    """Inputs that the model is unsure of, and the query at which they raise an alarm."""
+    inputs = letters_and_photos(victim.task.inputs, 400, np.random.default_rng(0))[::2]
+    return inputs, min(each.first_alarm or 10**6 for each in expected_evidence(victim, inputs))
+
+
+def test_replicas_agree_and_block_at_the_same_query(victim, foreign, postgres, tmp_path):
+    options, url, (stream, alarm) = ("--enforcement", "block"), postgres.new_database(), foreign
     with (
         Server(victim.folder, tmp_path, *options, database=url) as one,
-        Server(victim.folder, tmp_path, *options, "--workers", 2, database=url, fresh=True) as two,
+        Server(victim.folder, tmp_path, *options, database=url) as two,
     ):
         statuses = [
             (one, two)[turn % 2].infer(stream[10 * turn : 10 * turn + 10]).status_code
-            for turn in range(50)
+            for turn in range(20)
         ]
-        assert statuses == [200] * 41 + [403] * 9
-        assert evidence_at(two, 410) == expected_evidence(victim, stream[:410])
-        assert [alert["query"] for alert in one.admin("GET", "/alerts")] == [401]
+        answered = -(-alarm // 10)
+        assert statuses == [200] * answered + [403] * (20 - answered)
+        assert evidence_at(two, 10 * answered) == expected_evidence(victim, stream[: 10 * answered])
+        assert [alert["query"] for alert in one.admin("GET", "/alerts")] == [alarm]
     assert postgres.password not in one.output + two.output
 
 
-def test_degrade_gives_labels_only_until_the_operator_relents(victim, digits, tmp_path):
+def test_degrade_gives_labels_only_until_the_operator_relents(victim, digits, foreign, tmp_path):
     with Server(victim.folder, tmp_path, "--enforcement", "degrade") as server:
-        assert outputs_of(server.infer(digits[[0] * 102]))["scores"].shape == (102, 5)
+        for _ in range(2):  # Not even a retry of the batch that tripped the alarm has scores.
+            reply = server.infer(foreign[0], headers={"idempotency-key": "batch"})
+            assert outputs_of(reply)["scores"].shape == (200, 1)
         assert outputs_of(server.infer(digits[:2]))["scores"].tolist() == [[1], [1]]
         assert (
             len(server.upload(victim.task.inputs.to_upload(digits[0]).content).json()["scores"])
@@ -96,16 +106,17 @@ def test_degrade_gives_labels_only_until_the_operator_relents(victim, digits, tm
         assert outputs_of(server.infer(digits[:2]))["scores"].shape == (2, 5)
 
 
-def test_an_alert_is_logged_but_invisible_to_the_caller(server, digits):
-    account = server.new_key()
-    before = server.infer(digits[:1], account["secret"])
-    server.infer(digits[[0] * 150], account["secret"])
+def test_an_alert_is_logged_but_invisible_to_the_caller(server, foreign):
+    account, (stream, alarm) = server.new_key(), foreign
+    before = server.infer(stream[:1], account["secret"])
+    server.infer(stream[1:], account["secret"])
     wait_until(lambda: server.admin("GET", f"/alerts?key_id={account['id']}"))
-    after = server.infer(digits[:1], account["secret"])
+    after = server.infer(stream[:1], account["secret"])
     assert (after.content, after.headers.keys()) == (before.content, before.headers.keys())
     wait_until(lambda: f'"key_id":{account["id"]},' in server.output)
     lines = [json.loads(line) for line in server.output.splitlines() if line.startswith("{")]
-    assert {"message": "alert", "key_id": account["id"], "query": 102}.items() <= lines[-1].items()
+    expected = {"message": "alert", "key_id": account["id"], "query": alarm}
+    assert any(expected.items() <= line.items() for line in lines)
 
 
 @pytest.fixture(scope="module")

@@ -100,11 +100,10 @@ def test_a_few_repeats_are_skipped(mnist):
     assert detector.evidence().statistic == pytest.approx(AUTHORS[1001][1], abs=1e-6)
 
 
-def test_more_than_half_repeats_is_an_alarm(mnist):
+def test_many_repeats_are_no_alarm(mnist):
     features, scores = mnist
     rows = np.concatenate([np.arange(300), np.arange(150)])
-    alarms = Prada().start().observe(features[rows], scores[rows])
-    assert [(alarm.query, alarm.reason) for alarm in alarms] == [(401, "repeats")]
+    assert not Prada().start().observe(features[rows], scores[rows])
 
 
 def test_delta_keeps_its_false_alarm_rate_on_held_out_traffic(victim, digits):
@@ -119,5 +118,9 @@ def test_delta_keeps_its_false_alarm_rate_on_held_out_traffic(victim, digits):
 
 
 def test_a_lasting_alarm_is_raised_again():
-    alarms = Prada().start().observe(np.ones((2200, 4), np.uint8), np.ones((2200, 2), np.float32))
-    assert [alarm.query for alarm in alarms] == [102, 1102, 2102]
+    steps = np.zeros((2200, 2200), np.uint8)
+    np.fill_diagonal(steps, 9)  # Each lies equally far from all the others.
+    first, *later = (
+        a.query for a in Prada().start().observe(steps, np.ones((2200, 2), np.float32))
+    )
+    assert later == [first + 1000, first + 2000]

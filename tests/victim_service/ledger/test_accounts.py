@@ -86,8 +86,11 @@ def test_bad_terms_are_refused(server, terms):
 def test_metrics_count_traffic_and_keep_alerts_for_the_operator(server, digits):
     account = server.new_key(name="confidential customer")
     server.infer(digits[:1], account["secret"])
+    server.infer(digits[:1], "no key")
     public = server.client.get("/metrics").text
     private = server.client.get("/metrics", headers={"authorization": f"Bearer {ADMIN_KEY}"}).text
     assert 'mexmi_requests_total{protocol="v2",status="200"' in public
+    assert ('status="401"' in public, 'status="401"' in private) == (False, True)
+    assert f'"{server.process.pid}"' not in public
     assert ("mexmi_alerts_total" in public, "mexmi_alerts_total" in private) == (False, True)
     assert not any(text in private for text in ("confidential", account["secret"], ADMIN_KEY))

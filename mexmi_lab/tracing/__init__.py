@@ -1,0 +1,1 @@
+"""Naming the key whose marked answers a suspect model was trained on."""

@@ -1,0 +1,92 @@
+"""MExMI's stages stand down where they do not help, and say so."""
+
+import numpy as np
+import pytest
+
+import mexmi_lab
+from attacker_client.client.journal import Journal
+from attacker_client.client.oracle import Answered
+from attacker_client.extraction.stages import Trial, unsound_threshold
+from shared.datasets.pool import Pool
+from shared.files import read_array
+from shared.protocols.answers import Answers
+from tests.support.attacks import run
+from tests.support.processes import API_KEY, Server
+
+
+class RightOn:
+    def __init__(self, rows):
+        self.rows = rows
+
+    def probabilities(self, inputs):
+        return np.eye(2)[(np.arange(len(inputs)) >= self.rows).astype(int)]
+
+
+@pytest.mark.parametrize(
+    ("gain", "kept"),
+    [
+        (-20, []),
+        (-2, ["Pre-Filter"]),
+        (0, ["Pre-Filter"]),
+        (2, ["Pre-Filter", "boosting"]),
+        (20, ["Pre-Filter", "boosting", "Post-Filter"]),
+    ],
+)
+def test_each_stage_needs_its_own_lead(gain, kept):
+    held_out = Answered(np.zeros(200), np.arange(200), Answers.of_labels(np.zeros(200, int)))
+    notes = [
+        Trial(stage, lambda: RightOn(100 + gain), lambda: RightOn(100), held_out).run()
+        for stage in ("Pre-Filter", "boosting", "Post-Filter")
+    ]
+    assert [note.stage for note in notes if not note.stood_down] == kept
+    assert notes[0].figure == gain / 200
+
+
+def test_a_threshold_that_filters_nothing_is_not_used_silently():
+    assert unsound_threshold("Post-Filter", np.arange(100) < 50, True) is None
+    assert unsound_threshold("Post-Filter", np.arange(100) < 98, False).reason.endswith(
+        "98% of the rows"
+    )
+
+
+def test_the_threshold_is_bought_on_declared_outsiders_apart_from_the_pool(
+    server, key, pool, tmp_path
+):
+    outcome = run(server.url, key, pool, tmp_path, "post-filter", budget=110, step=100)
+    names = pool.task.inputs.fingerprints
+    assert not np.isin(names(pool.outsiders), pool.fingerprints).any()
+    assert np.isin(names(read_array(tmp_path / "made-up/noise.npy")), names(pool.outsiders)).all()
+    assert (outcome.outsiders, outcome.stand_in) == ("declared", None)
+
+
+def test_without_them_it_says_what_stood_in(server, key, pool, tmp_path):
+    outcome = run(
+        server.url, key, Pool.of(pool.task, pool.inputs), tmp_path, "pre-filter", budget=50
+    )
+    assert "patches of photographs" in outcome.stand_in
+
+
+def test_on_a_table_mexmi_keeps_to_the_boundary_and_the_papers_form_does_not(
+    census_victim, tmp_path
+):
+    margins = {}
+    with Server(census_victim, tmp_path, "--detector", "none") as server:
+        for preset in ("mexmi", "mexmi-paper"):
+            folder, settings = (
+                tmp_path / preset,
+                {"budget": 220, "step": 100, "recipe": {"min_steps": 60}},
+            )
+            outcome = mexmi_lab.attack(
+                server.url,
+                census_victim.parent / "pool",
+                folder,
+                preset=preset,
+                api_key=API_KEY,
+                **settings,
+            )
+            stood_down = [note.stage for note in outcome.stages if note.stood_down]
+            assert ("Pre-Filter" in stood_down) if preset == "mexmi" else not stood_down
+            margins[preset] = (
+                Answers.join(Journal(folder).asks["round-1"].parts).scores[:, 0].mean()
+            )
+    assert margins["mexmi"] < margins["mexmi-paper"] - 0.1
