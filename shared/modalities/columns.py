@@ -140,9 +140,7 @@ class UnpublishedCategoryColumn(CategoryColumn):
 
 
 def _within(values: NDArray[Any], accepted: NDArray[np.bool_], column: str) -> NDArray[Any]:
-    missing = np.isnan(values)
-    if len(refused := np.flatnonzero(~(missing | accepted))):
-        row = refused[0]
+    if not (fits := accepted | np.isnan(values)).all():
+        row = fits.argmin()
         raise InputError(f"Row {row}: {values[row]:g} is out of range for column {column!r}.")
-    # NaN has many bit patterns, and equal rows must have equal bytes.
-    return np.where(missing, np.nan, values)
+    return values

@@ -15,8 +15,18 @@ MAX_SIDE = 65_535
 FORMATS = ("PNG", "JPEG", "WEBP", "BMP")
 
 _TOO_LARGE = f"The image is over the limit of {MAX_PIXELS:,} pixels, or {MAX_SIDE:,} a side."
+_PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
+_SMALL_PIXELS = 64 * 64
 _LARGE_PIXELS = 4_000_000
 _large_decodes = threading.Semaphore(2)  # Each can take most of a gigabyte.
+
+
+def is_small_png(content: bytes) -> bool:
+    """Whether it decodes in about the time that handing it to another thread would take."""
+    width, height = int.from_bytes(content[16:20]), int.from_bytes(content[20:24])
+    is_plain = not any(name in content for name in (b"zTXt", b"iTXt", b"iCCP"))  # Compressed.
+    is_one_png = content[:16] == _PNG_START and content.count(b"IHDR") == 1
+    return is_one_png and is_plain and width * height <= _SMALL_PIXELS
 
 
 def read_image(
@@ -27,6 +37,13 @@ def read_image(
         with Image.open(io.BytesIO(content), formats=FORMATS) as file:
             if file.width * file.height > MAX_PIXELS or max(file.size) > MAX_SIDE:
                 raise LimitError(_TOO_LARGE)
+            is_ready = file.size == (width, height) and file.mode == (
+                "L" if channels == 1 else "RGB"
+            )
+            if is_ready and file.format == "PNG":
+                pixels = file.tobytes()  # Only then is all of its metadata known.
+                if not file.info:
+                    return np.frombuffer(pixels, np.uint8).reshape(height, width, channels)
             # JPEG can decode at a fraction of its size, which makes large photographs cheap.
             file.draft(None, (4 * max(height, width),) * 2)
             with _large_decodes if file.width * file.height > _LARGE_PIXELS else nullcontext():

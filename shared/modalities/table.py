@@ -148,7 +148,7 @@ class TableSpec(Modality):
 
     def from_columns(self, cells: Mapping[str, list[Any] | NDArray[Any]]) -> Inputs:
         columns = [_stored(column, cells[column.name]) for column in self.columns]
-        return self.stacked(np.array(columns, float))
+        return self.stacked(columns)
 
     def to_record(self, row: Any) -> dict[str, Any]:
         cells = zip(self.columns, row.tolist(), strict=True)
@@ -187,9 +187,15 @@ class TableSpec(Modality):
 
     def stacked(self, columns: Sequence[NDArray[Any]] | NDArray[Any]) -> Inputs:
         """From numbers and categories' indices."""
-        pairs = zip(self.columns, columns, strict=True)
-        checked = np.array([column.checked(values) for column, values in pairs], np.float32)
-        return np.ascontiguousarray(checked.T)
+        matrix = np.array(columns, float)
+        # Number columns are looked at one by one only to name the one that is out of range.
+        has_misfit = bool((np.abs(matrix) > LARGEST).any())
+        for at, column in enumerate(self.columns):
+            if has_misfit or column.kind == "category":
+                matrix[at] = column.checked(matrix[at])
+        # NaN has many bit patterns, and equal rows must have equal bytes.
+        matrix[np.isnan(matrix)] = np.nan
+        return np.ascontiguousarray(matrix.T, np.float32)
 
 
 def _stored(column: NumberColumn | CategoryColumn, cells: list[Any] | NDArray[Any]) -> Any:

@@ -26,8 +26,8 @@ class Answers:
 
     @classmethod
     def best_of(cls, probabilities: Floats, k: int) -> Self:
-        labels = np.argsort(-probabilities, axis=1, kind="stable")[:, :k]
-        return cls(labels.astype(np.int32), np.take_along_axis(probabilities, labels, axis=1))
+        labels = (-probabilities).argsort(axis=1, kind="stable")[:, :k]
+        return cls(labels.astype(np.int32), probabilities[np.arange(len(labels))[:, None], labels])
 
     @classmethod
     def of_labels(cls, labels: NDArray[np.integer]) -> Self:

@@ -40,10 +40,12 @@ def from_foreign_tensors(tensors: Tensors, spec: InputSpec, wire: Wire) -> Input
         if values.dtype == object:
             return from_json_rows(values.ravel().tolist(), spec, wire)
         return _pixels(values, spec, wire)
-    if not isinstance(spec, TableSpec) or set(tensors) >= {c.name for c in spec.columns}:
+    if not isinstance(spec, TableSpec) or all(c.name in tensors for c in spec.columns):
         return spec.from_tensors(tensors)
     # Unlike in our own matrices, a category is here by its value.
     matrix = only_tensor(tensors).reshape(-1, len(spec.columns))
+    if matrix.dtype != object and all(column.kind == "number" for column in spec.columns):
+        return spec.stacked(matrix.T)
     return spec.from_columns(dict(zip((c.name for c in spec.columns), matrix.T, strict=True)))
 
 

@@ -2,8 +2,7 @@
 
 from collections.abc import Mapping
 
-from python_multipart.exceptions import FormParserError
-from python_multipart.multipart import File, FormParser, parse_options_header
+from multipart import MultipartError, MultipartSegment, PushMultipartParser, parse_options_header
 
 from shared.errors import InputError
 
@@ -13,25 +12,24 @@ _MAX_PARTS = 16
 
 def uploaded_file(body: bytes, headers: Mapping[str, str], part: str) -> bytes | None:
     """None if the body is not multipart."""
-    content_type, options = parse_options_header(headers.get("content-type"))
-    if content_type.lower() != MULTIPART.encode():
+    content_type, options = parse_options_header(headers.get("content-type", ""))
+    if content_type != MULTIPART:
         return None
-    files: list[File] = []
-
-    def keep(file: File) -> None:
-        if files:
-            raise InputError("Send one image a request; the V2 route takes batches.")
-        files.append(file)
-
+    files: list[tuple[str | None, list[bytes]]] = []
     try:
-        # The body is already in memory, so no upload is spooled to disk.
-        limits = {"MAX_MEMORY_FILE_SIZE": len(body), "MAX_FIELDS": _MAX_PARTS}
-        parser = FormParser(MULTIPART, None, keep, boundary=options.get(b"boundary"), config=limits)
-        parser.write(body)
-        parser.finalize()
-    except FormParserError as error:
+        with PushMultipartParser(
+            options.get("boundary", ""), max_segment_count=_MAX_PARTS
+        ) as parser:
+            for event in parser.parse(body):
+                if isinstance(event, MultipartSegment):
+                    chunks: list[bytes] = []
+                    files += [] if event.filename is None else [(event.name, chunks)]
+                elif event:
+                    chunks.append(event)
+    except MultipartError as error:
         raise InputError(f"The multipart body is malformed: {error}.") from None
-    if not files or files[0].field_name != part.encode():
+    if files[1:]:
+        raise InputError("Send one image a request; the V2 route takes batches.")
+    if not files or files[0][0] != part:
         raise InputError(f"The request has no file part named '{part}'.")
-    files[0].file_object.seek(0)
-    return files[0].file_object.read()
+    return b"".join(files[0][1])

@@ -127,7 +127,9 @@ class Route(ABC):
 class InferenceRoute(Route):
     async def _answer(self, request: Incoming) -> Reply:
         idempotency_key, protocol = request.idempotency_key, self.protocol
-        call = await self._decoded(request, protocol.decode, protocol.is_quick(request.body))
+        is_packed = "content-encoding" in request.headers
+        is_quick = not is_packed and protocol.is_quick(request.body, request.headers)
+        call = await self._decoded(request, protocol.decode, is_quick)
         request.ticket.grow_to(call.inputs.nbytes)
         return call.reply(
             await self._service.answer(request.key_id, self._name, idempotency_key, call.inputs)

@@ -15,14 +15,13 @@ from shared.protocols.relay import UNREADABLE, Question, ReadReply, relay_for
 from victim_service.api.inference import Incoming, Route
 from victim_service.api.intake import Intake
 from victim_service.api.metrics import Metrics
-from victim_service.api.protocols.base import Reply, WireProtocol
+from victim_service.api.protocols.base import QUICK_BYTES, Reply, WireProtocol
 from victim_service.api.refusals import Reason, Refusal
 from victim_service.gateway.upstream import CREDENTIAL_HEADERS, UpstreamService
 from victim_service.service import Service
 
 UNIDENTIFIED = "unidentified"
 """The account of all clients without a key, while the gateway only watches."""
-_QUICK_BYTES = 64 << 10
 
 log = logging.getLogger(__name__)
 
@@ -115,7 +114,7 @@ class GatewayRoute(Route):
 
     async def _question(self, request: Incoming) -> Question:
         is_quick = (
-            len(request.body) <= _QUICK_BYTES and not self._service.task.inputs.travels_as_file
+            len(request.body) <= QUICK_BYTES and not self._service.task.inputs.travels_as_file
         )
         try:
             asked = await self._decoded(request, self._relay.question, is_quick)

@@ -28,6 +28,5 @@ LOG_CONFIG: dict[str, Any] = {
     "formatters": {"json": {"()": JsonFormatter}},
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "json"}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
-    # The multipart parser warns about each malformed upload, which its sender is told about.
-    "loggers": {"uvicorn.error": {"level": "INFO"}, "python_multipart": {"level": "CRITICAL"}},
+    "loggers": {"uvicorn.error": {"level": "INFO"}},
 }

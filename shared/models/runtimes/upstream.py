@@ -64,9 +64,8 @@ def scores_of(answers: Answers, classes: int) -> Floats:
         dense[np.arange(len(dense)), 1 - answers.labels[:, 0]] = 1 - answers.scores[:, 0]
     dense[dense <= 0] = HIDDEN_SCORE
     # The service's own label stays the best, where its rounded scores tie.
-    best = np.arange(len(dense)), answers.labels[:, 0]
-    ties = dense.argmax(axis=1) != answers.labels[:, 0]
-    dense[best] = np.where(ties, np.nextafter(dense.max(axis=1), 2), dense[best])
+    for row in (dense.argmax(axis=1) != answers.labels[:, 0]).nonzero()[0]:
+        dense[row, answers.labels[row, 0]] = np.nextafter(dense[row].max(), 2)
     return dense
 
 

@@ -9,6 +9,7 @@ from shared.protocols.answers import Answers
 from victim_service.api.refusals import Refusal
 
 JSON = "application/json"
+QUICK_BYTES = 64 << 10
 
 
 @dataclass(slots=True)
@@ -32,7 +33,7 @@ class WireProtocol(Protocol):
 
     def decode(self, body: bytes, headers: Mapping[str, str]) -> Call: ...
 
-    def is_quick(self, body: bytes) -> bool:
+    def is_quick(self, body: bytes, headers: Mapping[str, str]) -> bool:
         """Whether decoding is short enough to run on the event loop."""
 
     def error(self, refusal: Refusal) -> dict[str, str]: ...

@@ -1,11 +1,14 @@
 """Huawei ModelArts' real-time inference forms: a file upload, or JSON records."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import orjson
 
 from shared.errors import InputError, LimitError
+from shared.modalities import ImageSpec
+from shared.modalities.image_files import is_small_png
 from shared.modalities.task import MODEL_NAME, Task
 from shared.protocols.answers import Answers
 from shared.protocols.tensors import MAX_STRINGS, parse_object
@@ -13,6 +16,7 @@ from shared.protocols.uploads import MULTIPART, uploaded_file
 from victim_service.api.protocols.base import (
     BINARY,
     JSON,
+    QUICK_BYTES,
     STRING,
     Call,
     Reply,
@@ -44,8 +48,13 @@ class ModelArts:
             lambda answers: _reply(echo | {"data": {"resp_data": self._predictions(answers)}}),
         )
 
-    def is_quick(self, body: bytes) -> bool:
-        return False  # A tiny file can hold a huge image.
+    def is_quick(self, body: bytes, headers: Mapping[str, str]) -> bool:
+        spec = self._task.inputs
+        if len(body) > QUICK_BYTES or not isinstance(spec, ImageSpec):
+            return len(body) <= QUICK_BYTES
+        # A tiny file can hold a huge image, or have to be stretched to one.
+        upload = uploaded_file(body, headers, "images")
+        return math.prod(spec.shape) <= QUICK_BYTES and is_small_png(upload or b"")
 
     def error(self, refusal: Refusal) -> dict[str, str]:
         return {"error_code": refusal.reason.modelarts_code, "error_msg": str(refusal)}
@@ -75,7 +84,7 @@ class ModelArts:
                 "predicted_label": classes[labels[0]],
                 "scores": [(classes[i], score) for i, score in zip(labels, scores, strict=True)],
             }
-            for labels, scores in zip(answers.labels, answers.scores, strict=True)
+            for labels, scores in zip(answers.labels.tolist(), answers.scores, strict=True)
         ]
 
 

@@ -11,6 +11,7 @@ from shared.protocols.answers import Answers
 from victim_service.api.protocols.base import (
     BINARY,
     JSON,
+    QUICK_BYTES,
     STRING,
     Call,
     Reply,
@@ -22,8 +23,6 @@ from victim_service.api.refusals import Refusal
 MODEL_VERSION = "1"
 MODEL_PATHS = (f"/v2/models/{MODEL_NAME}", f"/v2/models/{MODEL_NAME}/versions/{MODEL_VERSION}")
 OUTPUTS = {"labels": "INT32", "scores": "FP32"}
-
-_QUICK_BYTES = 64 << 10
 
 
 class V2:
@@ -56,8 +55,8 @@ class V2:
 
         return Call(self._spec.from_tensors(given), reply)
 
-    def is_quick(self, body: bytes) -> bool:
-        return len(body) <= _QUICK_BYTES
+    def is_quick(self, body: bytes, headers: Mapping[str, str]) -> bool:
+        return len(body) <= QUICK_BYTES
 
     def error(self, refusal: Refusal) -> dict[str, str]:
         return {"error": str(refusal), "code": refusal.reason.name.lower()}
