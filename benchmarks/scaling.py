@@ -182,7 +182,11 @@ def routes(scale, folder):
             dialect = dialect_for(connection, task)
             batches = np.array_split(inputs, -(-len(inputs) // dialect.batch_rows(inputs)))
             keys = [f"{scale}/{number}" for number in range(len(batches))]
-            yield f"ModelArts, {kind}", size, partial(list, map(dialect.ask, batches, keys))
+            yield (
+                f"ModelArts, {kind}",
+                size,
+                partial(list, map(dialect.ask, batches, keys, strict=True)),
+            )
 
 
 def attacker(scale, _):

@@ -1,13 +1,11 @@
 """Settings that are parsed once, frozen, and refuse what they do not know."""
 
 import difflib
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from shared.errors import InputError
-
-Model = TypeVar("Model", bound=BaseModel)
 
 
 class StrictModel(BaseModel):
@@ -42,7 +40,7 @@ def expand_kind(given: Any) -> Any:
     return {"kind": given} if isinstance(given, str) else given
 
 
-def parse(model: type[Model], given: Any, subject: str) -> Model:
+def parse[Model: BaseModel](model: type[Model], given: Any, subject: str) -> Model:
     """Validate `given`, reporting all of its problems in one sentence about `subject`."""
     try:
         return model.model_validate(given)

@@ -40,7 +40,7 @@ class Detection(StrictModel):
             raise ValueError("each kind can be named only once")
         return detectors
 
-    def calibrated(self, victim: Path) -> "Detection":
+    def calibrated(self, victim: Path) -> Detection:
         """Detectors that the victim's folder cannot calibrate are left out."""
         detectors = (detector.calibrated(victim) for detector in self.detectors)
         return self.replace(detectors=tuple(filter(None, detectors)))
@@ -83,7 +83,7 @@ class LastServed(StrictModel):
     detection: Detection
 
     @classmethod
-    def of(cls, database: Database) -> "LastServed":
+    def of(cls, database: Database) -> LastServed:
         return cls.model_validate_json(left_by_server(database, _LAST_SERVED))
 
     def store(self, database: Database, overwrite: bool = True) -> None:

@@ -29,7 +29,7 @@ class MembershipScores:
     is_member: NDArray[np.bool_] | None = None
     """Only from attacks that bring a threshold of their own."""
 
-    def take(self, rows: NDArray[np.bool_]) -> "MembershipScores":
+    def take(self, rows: NDArray[np.bool_]) -> MembershipScores:
         calls = None if self.is_member is None else self.is_member[rows]
         return MembershipScores(self.scores[rows], calls)
 

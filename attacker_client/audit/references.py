@@ -34,7 +34,7 @@ class ReferenceBench:
     seed: int
     folder: Path
 
-    def job(self, learner: Learner, number: int) -> "ReferenceJob":
+    def job(self, learner: Learner, number: int) -> ReferenceJob:
         """An even number and the next have complementary halves. Other halves are independent."""
         order = stream(self.seed, "halves", number // 2).permutation(len(self.audit_set))
         return ReferenceJob(self, learner, order % 2 == number % 2)

@@ -75,7 +75,7 @@ class Journal:
                     return  # Cut short by a crash; the next write replaces it.
                 try:
                     self._apply(orjson.loads(line))
-                except (ValueError, LookupError, TypeError):
+                except ValueError, LookupError, TypeError:
                     raise InputError(f"Line {number} of {self._path} is damaged.") from None
                 self._length += len(line)
 

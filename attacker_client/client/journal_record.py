@@ -20,7 +20,7 @@ class ServiceMark(StrictModel):
     """Sixteen bits of the key's hash: enough to compare, too few to recover it from."""
 
     @classmethod
-    def of(cls, url: str, api_key: str | None) -> "ServiceMark":
+    def of(cls, url: str, api_key: str | None) -> ServiceMark:
         check = hashlib.sha256((api_key or "").encode()).hexdigest()[:4]
         return cls(url=without_query(url), key_check=check)
 

@@ -32,11 +32,11 @@ class Queries:
     """The pool rows that the inputs are, or none if the attacker made them up."""
 
     @classmethod
-    def from_pool(cls, pool: Pool, rows: Indices) -> "Queries":
+    def from_pool(cls, pool: Pool, rows: Indices) -> Queries:
         return cls(pool.inputs[rows], rows)
 
     @classmethod
-    def made_up(cls, inputs: Inputs) -> "Queries":
+    def made_up(cls, inputs: Inputs) -> Queries:
         return cls(inputs, np.empty(0, np.int64))
 
 
@@ -47,11 +47,11 @@ class Answered(Queries):
     def __len__(self) -> int:
         return len(self.answers)
 
-    def take(self, rows: slice | Indices) -> "Answered":
+    def take(self, rows: slice | Indices) -> Answered:
         """For answers to pool rows."""
         return Answered(self.inputs[rows], self.rows[rows], self.answers[rows])
 
-    def __add__(self, more: "Answered") -> "Answered":
+    def __add__(self, more: Answered) -> Answered:
         return Answered(
             np.concatenate([self.inputs, more.inputs]),
             np.concatenate([self.rows, more.rows]),

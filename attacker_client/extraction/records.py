@@ -119,7 +119,7 @@ def read_members(folder: Path, pool: Pool) -> MembershipVerdicts:
     )
     try:
         table = pyarrow.csv.read_csv(path, convert_options=wanted)
-    except (pa.ArrowInvalid, KeyError):
+    except pa.ArrowInvalid, KeyError:
         raise InputError(f"{path} must be comma-separated, with {', '.join(types)}.") from None
     rows = pool.rows(table["id"].to_pylist())
     order = np.argsort(rows)

@@ -140,7 +140,7 @@ class AttackSettings(StrictModel):
     @classmethod
     def of(
         cls, preset: str, defaults: dict[str, Any], subject: str = "The attack", /, **changes: Any
-    ) -> "AttackSettings":
+    ) -> AttackSettings:
         """A preset laid over `defaults`, with `changes` laid over both."""
         if preset not in PRESETS:
             raise InputError(f"There is no preset '{preset}'; choose from {', '.join(PRESETS)}.")

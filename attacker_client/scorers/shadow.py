@@ -31,7 +31,7 @@ class Shadow(BaseScorer):
     def needs_donor(self) -> bool:
         return self.few_shot == "transferred"
 
-    def build(self, context: ScorerContext) -> "FittedShadow":
+    def build(self, context: ScorerContext) -> FittedShadow:
         from sklearn.linear_model import LogisticRegression
 
         task, spec, rng = (

@@ -36,7 +36,7 @@ class Canaries:
     delta: float
 
     @classmethod
-    def plant(cls, truth: Truth, workshop: Workshop) -> "Canaries | None":
+    def plant(cls, truth: Truth, workshop: Workshop) -> Canaries | None:
         """None for a victim that we did not train."""
         record, rng = truth.record, stream(workshop.settings.seed, "canaries")
         if record.setup.victim.is_given or workshop.settings.references == 0:

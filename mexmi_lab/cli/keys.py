@@ -22,7 +22,7 @@ RateLimit = Annotated[float | None, typer.Option(help="Queries a second.")]
 
 
 @contextmanager
-def _accounts(address: str, create: bool = False) -> Iterator["Accounts"]:
+def _accounts(address: str, create: bool = False) -> Iterator[Accounts]:
     from victim_service.ledger.accounts import Accounts
     from victim_service.ledger.database import Database
 
@@ -99,7 +99,7 @@ def set_terms(
     print(f"The key '{name}' is changed.")
 
 
-def _add_action(action: str, status: "Status", description: str) -> None:
+def _add_action(action: str, status: Status, description: str) -> None:
     @app.command(action, help=description)
     def act(name: Name, database: DatabaseUrl = DEFAULT_DATABASE) -> None:
         with _accounts(database) as accounts:

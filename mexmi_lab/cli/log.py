@@ -21,13 +21,13 @@ _BAD_ROWS_SHOWN = 20
 OneKey = Annotated[str | None, typer.Option("--key", help="Only the key of this name.")]
 
 
-def _open(address: str) -> "Database":
+def _open(address: str) -> Database:
     from victim_service.ledger.database import Database
 
     return Database.open(address, create=False)
 
 
-def _chosen(database: "Database", name: str | None) -> list["Account"]:
+def _chosen(database: Database, name: str | None) -> list[Account]:
     from victim_service.ledger.accounts import Accounts
 
     return Accounts(database).all() if name is None else [Accounts(database).get(name)]

@@ -33,7 +33,7 @@ def run_on_cluster(
         ) from None
     try:
         client = distributed.Client(address, timeout=10, set_as_default=False)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         raise MexmiError(f"No Dask scheduler answers at {address}.") from None
     waiting = "Running the cells" if client.nthreads() else "Waiting for Dask workers"
     with client, track(waiting, len(work)) as advance:

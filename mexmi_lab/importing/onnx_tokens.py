@@ -16,7 +16,7 @@ _LONGEST = 512
 def config_beside(model: Path, name: str = "config.json") -> dict[str, Any]:
     try:
         return dict(orjson.loads(read_text(file))) if (file := _beside(model, name)) else {}
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise InputError(f"{name} beside {model} is not a JSON object.") from None
 
 

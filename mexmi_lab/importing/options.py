@@ -18,7 +18,7 @@ class ImportOptions(IoSpec):
     reading: ReadOptions = ReadOptions()
 
     @classmethod
-    def of(cls, stated: Mapping[str, Any]) -> "ImportOptions":
+    def of(cls, stated: Mapping[str, Any]) -> ImportOptions:
         """From the options as `init` takes them too, with those about the data among the rest."""
         own = {name: value for name, value in stated.items() if name in cls.model_fields}
         flat = {name: value for name, value in stated.items() if name in ReadOptions.model_fields}

@@ -30,7 +30,7 @@ class LocalDeployment:
 
     @classmethod
     @contextmanager
-    def open(cls, victim: Path, defence: Defence, folder: Path) -> Iterator["LocalDeployment"]:
+    def open(cls, victim: Path, defence: Defence, folder: Path) -> Iterator[LocalDeployment]:
         address = f"sqlite:///{(folder / 'ledger.db').resolve()}"
         settings = ServiceSettings(
             victim=victim.resolve(),

@@ -10,7 +10,7 @@ from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
 from multiprocessing import forkserver
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import psutil
 import torch
@@ -24,7 +24,6 @@ from shared.progress import track
 MAX_DEFAULT_JOBS = 8
 JOB_BYTES = 2 << 30
 
-Result = TypeVar("Result")
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _SLOW_IMPORTS = ["torchvision", "scipy.stats", "sklearn.ensemble", "sqlalchemy", "alembic.command"]
@@ -58,7 +57,7 @@ def _free_bytes() -> int:
     return int(free if stated == "max" else min(free, int(stated)))
 
 
-def attempt(task: Callable[[], Result], threads: int) -> Result | MexmiError:
+def attempt[Result](task: Callable[[], Result], threads: int) -> Result | MexmiError:
     """A task's failure is a result, so that it costs no other task. Its note is the traceback."""
     before = torch.get_num_threads()
     try:
@@ -74,7 +73,7 @@ def attempt(task: Callable[[], Result], threads: int) -> Result | MexmiError:
         torch.set_num_threads(before)
 
 
-def run_all(
+def run_all[Result](
     tasks: Sequence[Callable[[], Result]], jobs: int, threads: int, description: str
 ) -> Iterator[tuple[int, Result | MexmiError]]:
     """Yield each task's position and outcome as it finishes."""
@@ -90,7 +89,7 @@ def run_all(
             yield finished
 
 
-def run_or_raise(
+def run_or_raise[Result](
     tasks: Sequence[Callable[[], Result]], cpus: CpuBudget, description: str
 ) -> list[Result]:
     results: dict[int, Result] = {}
@@ -107,7 +106,7 @@ def warm_up() -> None:
     forkserver.ensure_running()
 
 
-def _in_processes(
+def _in_processes[Result](
     tasks: dict[int, Callable[[], Result]], jobs: int, threads: int
 ) -> Generator[tuple[int, Result | MexmiError]]:
     warm_up()

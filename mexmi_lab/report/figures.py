@@ -9,7 +9,11 @@ from mexmi_lab.scoring.intervals import Interval
 from mexmi_lab.scoring.results import Condition
 
 UNMEASURABLE = "too few to measure"
-DETECTOR_NAMES = {"prada": "PRADA", "confidence": "the confidence detector", "unfamiliar": "the detector of made-up rows"}
+DETECTOR_NAMES = {
+    "prada": "PRADA",
+    "confidence": "the confidence detector",
+    "unfamiliar": "the detector of made-up rows",
+}
 
 
 @dataclass(frozen=True)

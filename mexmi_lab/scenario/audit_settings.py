@@ -30,7 +30,7 @@ class AuditSettings(StrictModel):
         return self.views or (2 if kind == "image" else 1)
 
     @property
-    def questions(self) -> "AuditQuestions":
+    def questions(self) -> AuditQuestions:
         asked = self.model_dump(include={"views", "candidates", "budget", "seed"})
         return AuditQuestions(**asked | {"views": self.views or 1})
 

@@ -50,7 +50,7 @@ class Defence(AnswerPolicy, Detection, Terms):
         return Terms(**self._fields_of(Terms))
 
     @property
-    def answers_only(self) -> "Defence":
+    def answers_only(self) -> Defence:
         """For membership attacks, which need too few queries a person for any limit to matter."""
         return Defence(**dict(self.policy), protocol=self.protocol, detectors=())
 
@@ -250,7 +250,9 @@ class Scenario(StrictModel):
     def _problem_with(self, run: Attacker) -> str | None:
         settings = run.settings
         settings.check(self.data.kind)
-        if not any(run.pool.counts) or any(map(operator.gt, run.pool.counts, self.pool.counts)):
+        if not any(run.pool.counts) or any(
+            map(operator.gt, run.pool.counts, self.pool.counts, strict=True)
+        ):
             return "its pool must hold some rows, and no more of any kind than [pool]"
         no_scores = all(defence.label_only for defence in self.all_defences().values())
         if settings.post_filter and no_scores and self.attackers:

@@ -19,7 +19,7 @@ class Interval(StrictModel):
     high: float
 
     @classmethod
-    def around(cls, value: float, margin: float = 0) -> "Interval":
+    def around(cls, value: float, margin: float = 0) -> Interval:
         return cls(value=value, low=value - margin, high=value + margin)
 
     @property
@@ -32,13 +32,13 @@ class Interval(StrictModel):
         return self.is_near(0.5, 1.7)
 
     @property
-    def negated(self) -> "Interval":
+    def negated(self) -> Interval:
         return Interval(value=0 - self.value, low=0 - self.high, high=0 - self.low)
 
     def is_near(self, value: float, margins: float) -> bool:
         return abs(self.value - value) <= margins * self.margin
 
-    def within(self, low: float, high: float) -> "Interval":
+    def within(self, low: float, high: float) -> Interval:
         return Interval(value=self.value, low=max(self.low, low), high=min(self.high, high))
 
 

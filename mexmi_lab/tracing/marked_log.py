@@ -42,7 +42,7 @@ class Marked:
     def __len__(self) -> int:
         return len(self.numbers)
 
-    def take(self, rows: Any) -> "Marked":
+    def take(self, rows: Any) -> Marked:
         return Marked(*(values[rows] for values in vars(self).values()))
 
 

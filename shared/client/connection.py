@@ -172,7 +172,7 @@ class Connection:
         try:
             content = response.json()
             words = str(next(content[field] for field in _ERROR_FIELDS if content.get(field)))
-        except (ValueError, AttributeError, StopIteration):
+        except ValueError, AttributeError, StopIteration:
             words = response.reason_phrase
         # The text is a stranger's, and may echo the key or hold terminal control codes.
         words = words.replace(self._api_key, "[key]") if self._api_key else words

@@ -33,7 +33,7 @@ class ModelCard:
     """The kind of each column, if a server of ours reads a table."""
 
     @classmethod
-    def fetch(cls, connection: Connection, model_path: str) -> "ModelCard":
+    def fetch(cls, connection: Connection, model_path: str) -> ModelCard:
         model, task = _metadata(connection, model_path), None
         with suppress(ValueError):
             task = Task.model_validate(model.get("parameters"))

@@ -22,7 +22,7 @@ def read_npz(path: Path, options: ReadOptions) -> list[Rows]:
     try:
         with np.load(path, allow_pickle=False) as file:
             arrays = {name.lower(): file[name] for name in file.files}
-    except (ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error):
+    except ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error:
         raise InputError(
             f"{path} is damaged, or holds pickled objects, which are not read."
         ) from None
@@ -47,7 +47,7 @@ def _idx(path: Path) -> NDArray[Any]:
             raise ValueError
         shape = np.frombuffer(content, ">u4", content[3], 4)
         return np.frombuffer(content, np.uint8, offset=4 + 4 * len(shape)).reshape(shape.tolist())
-    except (ValueError, IndexError, EOFError, gzip.BadGzipFile, zlib.error):
+    except ValueError, IndexError, EOFError, gzip.BadGzipFile, zlib.error:
         raise InputError(f"{path} is not a whole IDX file of bytes.") from None
 
 

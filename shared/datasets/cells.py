@@ -48,7 +48,7 @@ class Distinct:
     codes: NDArray[np.int32]
 
     @classmethod
-    def of(cls, column: Any) -> "Distinct":
+    def of(cls, column: Any) -> Distinct:
         if pa.types.is_dictionary(column.type):
             column = column.cast(column.type.value_type)
         if column.type.num_fields or pa.types.is_null(column.type):

@@ -136,7 +136,7 @@ def _read_sheets(files: list[Path], options: ReadOptions) -> Rows:
 def _joined(place: Path, parts: list[Rows]) -> Rows:
     try:
         table = pa.concat_tables([part.table for part in parts], promote_options="permissive")
-    except (pa.ArrowInvalid, pa.ArrowTypeError):
+    except pa.ArrowInvalid, pa.ArrowTypeError:
         raise InputError(f"{parts[0].name} is unlike the other files of its split.") from None
     paths = [part.files for part in parts if part.files is not None]
     return Rows(str(place), table, files=np.concatenate(paths) if paths else None)
@@ -185,13 +185,13 @@ def _read_json_lines(path: Path, text: str) -> pa.Table:
         try:
             # Unlike orjson, this reads the NaN that Python writes.
             records += [dict(json.loads(line).items())] if line.strip() else []
-        except (ValueError, AttributeError, RecursionError):
+        except ValueError, AttributeError, RecursionError:
             raise InputError(f"Line {number} of {path} is not a JSON object.") from None
     columns = {}
     for name in dict.fromkeys(name for record in records for name in record):
         cells = [record.get(name) for record in records]
         try:
             columns[name] = pa.array(cells, from_pandas=True)
-        except (pa.ArrowException, OverflowError):  # Numbers and text in one column.
+        except pa.ArrowException, OverflowError:  # Numbers and text in one column.
             columns[name] = pa.array([None if cell is None else str(cell) for cell in cells])
     return pa.table(columns)

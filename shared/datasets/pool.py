@@ -72,7 +72,7 @@ class Pool:
     def rows(self, ids: Iterable[str]) -> Indices:
         try:
             return np.array([self._row_of[int(name[1:], 16)] for name in ids], np.int64)
-        except (KeyError, ValueError):
+        except KeyError, ValueError:
             raise InputError("Some of the given ids are not in this pool.") from None
 
     @cached_property

@@ -50,7 +50,7 @@ class Distillation(Learner):
     is_draft: bool = False
 
     @property
-    def draft(self) -> "Distillation":
+    def draft(self) -> Distillation:
         return replace(self, is_draft=True)
 
     def fit(self, examples: Examples, rng: np.random.Generator) -> NetworkModel:

@@ -60,7 +60,7 @@ class EncoderCache:
             encoder.remember(spec, inputs, read_array(file))
         return encoder
 
-    def lend(self, name: str, spec: Modality, other: "EncoderCache") -> None:
+    def lend(self, name: str, spec: Modality, other: EncoderCache) -> None:
         """Give `other` this encoder, with all of its vectors."""
         encoder, folder = self.encoder(name, spec), other._folder_of(name, spec)
         for file in encoder.folder.glob("vectors/*.npy"):

@@ -109,11 +109,11 @@ class Learner(ABC):
         return
 
     @property
-    def base(self) -> "Learner":
+    def base(self) -> Learner:
         return self
 
     @property
-    def draft(self) -> "Learner":
+    def draft(self) -> Learner:
         """A quicker form, for a model that will soon be replaced."""
         return self
 

@@ -90,5 +90,5 @@ def _read(path: Path) -> tuple[Network, dict[str, torch.Tensor]]:
             notes = file.metadata() or {}
         architecture = NETWORKS.validate_json(notes.get("network", ""))
         return architecture, safetensors.torch.load_file(path)
-    except (safetensors.SafetensorError, ValidationError):
+    except safetensors.SafetensorError, ValidationError:
         raise InputError(f"{path} is damaged, or is not a network that we saved.") from None

@@ -23,7 +23,7 @@ class TrainingJob:
     seed: int
     purpose: tuple[str | int, ...]
     """With the seed, it names the random stream."""
-    builds_on: "TrainingJob | None" = None
+    builds_on: TrainingJob | None = None
     """The job whose model the learner is to finish. With none, it fits from nothing."""
 
     @cached_property

@@ -56,7 +56,7 @@ def read_image(
                 image = image.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=4)
     except LimitError:
         raise
-    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+    except Image.DecompressionBombError, Image.DecompressionBombWarning:
         raise LimitError(_TOO_LARGE) from None
     except UnidentifiedImageError:
         raise InputError("The file is not a PNG, JPEG, WebP or BMP image.") from None

@@ -81,7 +81,7 @@ class JsonProtocol:
         """What stands in a client's request where the template has its row or rows."""
         try:
             return reduce(getitem, self._way_to_rows, request)
-        except (LookupError, TypeError):
+        except LookupError, TypeError:
             raise InputError(
                 f"The request has no '{'.'.join(map(str, self._way_to_rows))}'."
             ) from None
@@ -99,7 +99,7 @@ class JsonProtocol:
             try:
                 at = int(step) if isinstance(holder, list) else step
                 holder[at]
-            except (LookupError, TypeError, ValueError):
+            except LookupError, TypeError, ValueError:
                 raise IoSpecError(
                     f"it has no '{step}' in {_outline(holder)}; check --protocol, or say where "
                     "its answers lie with --answers"

@@ -18,7 +18,7 @@ class TensorSpec:
     """None where any size will do."""
 
     @classmethod
-    def of(cls, name: str, dtype: str, sizes: Sequence[object]) -> "TensorSpec":
+    def of(cls, name: str, dtype: str, sizes: Sequence[object]) -> TensorSpec:
         return cls(
             name, dtype, [s if isinstance(s, int) and s > 0 else None for s in sizes] or [None]
         )

@@ -180,7 +180,7 @@ def _from_json(data: Any, dtype: np.dtype[Any], shape: list[int]) -> NDArray[Any
             return np.asarray(array.array("d", [math.nan if v is None else v for v in data]))
         # Unlike NumPy, `array` refuses strings, fractions and values that would wrap.
         return np.frombuffer(array.array(dtype.char.replace("?", "B"), data), dtype)
-    except (TypeError, OverflowError):
+    except TypeError, OverflowError:
         raise InputError(f"'data' holds a value that is not {DATATYPES[dtype]}.") from None
 
 

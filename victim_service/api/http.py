@@ -32,7 +32,7 @@ def most_connections() -> int:
 
 
 class BoundedHead(HttpToolsProtocol):
-    _waiting: ClassVar[dict["BoundedHead", float]] = {}
+    _waiting: ClassVar[dict[BoundedHead, float]] = {}
     """Connections that have no whole request in hand, oldest first, and when each is closed."""
     _is_swept: ClassVar[bool] = False
     _closed: ClassVar[int] = 0

@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TypeVar
 
 import orjson
 from starlette.requests import ClientDisconnect
@@ -26,8 +25,6 @@ from victim_service.service import Service
 IDEMPOTENCY_KEY = re.compile(r"[ -~]{1,255}")
 _DECODERS = 8
 _DECODERS_PER_KEY = 2
-
-Decoded = TypeVar("Decoded")
 
 
 @dataclass(slots=True)
@@ -106,7 +103,7 @@ class Route(ABC):
                 self._service.forget_secret(key_id)
             raise
 
-    async def _decoded(
+    async def _decoded[Decoded](
         self, request: Incoming, decode: Callable[[bytes, Mapping[str, str]], Decoded], quick: bool
     ) -> Decoded:
         """What is not `quick` is done aside. The request's body is left decompressed."""

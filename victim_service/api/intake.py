@@ -60,7 +60,7 @@ class Ticket:
     def __init__(self, intake: Intake, key_id: int) -> None:
         self._intake, self._key_id, self._bytes = intake, key_id, 0
 
-    def __enter__(self) -> "Ticket":
+    def __enter__(self) -> Ticket:
         self._intake.hold(self._key_id, 1, 0)
         return self
 

@@ -38,7 +38,7 @@ class Refusal(Exception):
         self.retry_after = retry_after
 
     @classmethod
-    def of(cls, error: InputError) -> "Refusal":
+    def of(cls, error: InputError) -> Refusal:
         too_large = isinstance(error, LimitError)
         return cls(Reason.TOO_LARGE if too_large else Reason.BAD_REQUEST, str(error))
 

@@ -113,14 +113,14 @@ class Confidence(BaseDetectorSettings):
             doubtful_share=calibration.nominal_share,
         )
 
-    def start(self, skipped: int = 0) -> "ConfidenceDetector":
+    def start(self, skipped: int = 0) -> ConfidenceDetector:
         if not self.thresholds:
             raise InputError(
                 "The detector confidence is not calibrated; name a bundle with --victim."
             )
         return ConfidenceDetector(self, Bets(queries=skipped))
 
-    def resume(self, snapshot: bytes) -> "ConfidenceDetector":
+    def resume(self, snapshot: bytes) -> ConfidenceDetector:
         return ConfidenceDetector(self, Bets.of(snapshot))
 
 

@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import takewhile
-from typing import TypeVar
 
 from victim_service.detectors.watcher import Watcher
 from victim_service.ledger.database import Database, LedgerError
@@ -21,7 +20,6 @@ _PUBLISH_SECONDS = 1.0
 _CATCH_UP_SECONDS = 5.0
 _FULL_BATCH = 200
 
-Result = TypeVar("Result")
 log = logging.getLogger(__name__)
 
 
@@ -87,5 +85,5 @@ class Monitor:
             await self._call(self.watcher.publish)
             self._published_at = time.monotonic()
 
-    async def _call(self, work: Callable[[], Result]) -> Result:
+    async def _call[Result](self, work: Callable[[], Result]) -> Result:
         return await asyncio.get_running_loop().run_in_executor(self._thread, work)

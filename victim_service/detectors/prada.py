@@ -75,11 +75,11 @@ class Prada(BaseDetectorSettings):
             return self
         return self.replace(delta=PradaCalibration.read(victim).delta(self.false_alarm_rate))
 
-    def start(self, skipped: int = 0) -> "PradaDetector":
+    def start(self, skipped: int = 0) -> PradaDetector:
         delta = AUTHORS_DELTA if self.delta is None else self.delta
         return PradaDetector(delta, _Tally(queries=skipped))
 
-    def resume(self, snapshot: bytes) -> "PradaDetector":
+    def resume(self, snapshot: bytes) -> PradaDetector:
         detector = self.start()
         detector.restore(snapshot)
         return detector

@@ -106,10 +106,10 @@ class Unfamiliar(BaseDetectorSettings):
             return self if self.calibration else None
         return self.replace(calibration=UnfamiliarCalibration.read(victim))
 
-    def start(self, skipped: int = 0) -> "UnfamiliarDetector":
+    def start(self, skipped: int = 0) -> UnfamiliarDetector:
         return UnfamiliarDetector(self, Bets(queries=skipped))
 
-    def resume(self, snapshot: bytes) -> "UnfamiliarDetector":
+    def resume(self, snapshot: bytes) -> UnfamiliarDetector:
         return UnfamiliarDetector(self, Bets.of(snapshot))
 
 

@@ -81,7 +81,7 @@ class UpstreamService:
         except TimeoutError:
             late = f"gave no answer within {self._seconds:g} seconds"
             raise self.failure(Reason.UPSTREAM_TOO_SLOW, late) from None
-        except (aiohttp.ClientError, ValueError):  # Their messages can hold the URL.
+        except aiohttp.ClientError, ValueError:  # Their messages can hold the URL.
             raise self.failure(Reason.BAD_UPSTREAM, "cannot be reached, or hung up") from None
         if reply.status >= 500 or 300 <= reply.status < 400:
             reasons = {503: Reason.UNAVAILABLE, 504: Reason.UPSTREAM_TOO_SLOW}
@@ -109,7 +109,7 @@ class UpstreamService:
             try:
                 reply = await self._exchange("GET", self.url.path, "", {}, b"")
                 self._is_reachable = reply.status not in (502, 503, 504)
-            except (aiohttp.ClientError, TimeoutError):
+            except aiohttp.ClientError, TimeoutError:
                 self._is_reachable = False
             self._probed_at = time.monotonic()
         return self._is_reachable and time.monotonic() - self._failed_at > FAILING_SECONDS

@@ -200,7 +200,7 @@ def _parse_url(address: str) -> URL:
     expected = "The database URL must look like sqlite:///FILE or postgresql://USER@HOST/NAME."
     try:
         url = make_url(address)
-    except (ArgumentError, ValueError):
+    except ArgumentError, ValueError:
         raise InputError(expected) from None
     if url.get_backend_name() in ("postgresql", "postgres"):
         return url.set(drivername="postgresql+psycopg")

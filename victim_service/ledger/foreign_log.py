@@ -81,7 +81,7 @@ class Columns:
     features: dict[str, str]
 
     @classmethod
-    def among(cls, names: Sequence[str], stated: Mapping[str, str], spec: InputSpec) -> "Columns":
+    def among(cls, names: Sequence[str], stated: Mapping[str, str], spec: InputSpec) -> Columns:
         spelt, found = {fold(name): name for name in names}, {}
         own = [column.name for column in spec.columns] if isinstance(spec, TableSpec) else []
         features = {name: spelt[fold(name)] for name in own if fold(name) in spelt}
@@ -122,7 +122,7 @@ def seconds_of(value: Any) -> float:
     """Since 1970. A time without a zone is read as UTC."""
     try:
         seconds = math.inf if isinstance(value, datetime) else float(value)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         seconds = math.inf
     if math.isfinite(seconds):
         while seconds > _SECONDS_UNTIL:
@@ -130,6 +130,6 @@ def seconds_of(value: Any) -> float:
         return seconds
     try:
         moment = value if isinstance(value, datetime) else datetime.fromisoformat(value.strip())
-    except (AttributeError, ValueError):
+    except AttributeError, ValueError:
         raise InputError(f"{value!r:.40} is no time such as 2027-01-31T14:05:00Z.") from None
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

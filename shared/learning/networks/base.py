@@ -1,7 +1,7 @@
 """What every architecture provides."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar, Generic, TypeVar, cast
+from typing import ClassVar, cast
 
 import numpy as np
 import torch
@@ -12,8 +12,6 @@ from shared.errors import InputError
 from shared.learning.hardware import device
 from shared.modalities import Modality
 from shared.modalities.task import Task
-
-Spec = TypeVar("Spec", bound=Modality)
 
 
 class Classifier(nn.Module):
@@ -31,7 +29,7 @@ class Classifier(nn.Module):
         return cast(torch.Tensor, self.body(self.embedding(encoded)))
 
 
-class Architecture(StrictModel, ABC, Generic[Spec]):
+class Architecture[Spec: Modality](StrictModel, ABC):
     kind: str
 
     reads: ClassVar[str]

@@ -33,7 +33,7 @@ class Additive(BaseRuntime):
     chunk_rows: ClassVar[int] = 1024
 
     @classmethod
-    def write(cls, terms: Sequence[Term], folder: Path) -> "Additive":
+    def write(cls, terms: Sequence[Term], folder: Path) -> Additive:
         records = []
         arrays: Arrays = {}
         for number, term in enumerate(terms):

@@ -44,7 +44,7 @@ class Function(BaseRuntime):
             with Client(self.address_file.read_text(), "AF_UNIX") as line:
                 line.send_bytes(request)
                 reply = line.recv_bytes()
-        except (OSError, EOFError):
+        except OSError, EOFError:
             raise InputError(
                 "This model is a Python function, which answers only inside the `with` block of "
                 "`mexmi_lab.import_function`."

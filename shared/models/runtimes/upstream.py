@@ -69,7 +69,7 @@ def scores_of(answers: Answers, classes: int) -> Floats:
     return dense
 
 
-def _ask(dialect: Dialect, inputs: Inputs, paid: "PaidAnswers") -> None:
+def _ask(dialect: Dialect, inputs: Inputs, paid: PaidAnswers) -> None:
     size = dialect.batch_rows(inputs)
     while len(batch := inputs[:size]):
         try:

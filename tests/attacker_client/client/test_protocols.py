@@ -76,7 +76,7 @@ def answering(answer):
     def respond(request):
         try:
             return 200, answer(json.loads(request.body)), {}
-        except (LookupError, ValueError):
+        except LookupError, ValueError:
             return 422, {"detail": "no such field"}, {}
 
     return respond

@@ -70,7 +70,7 @@ def test_print_cuts_nothing_off_and_leaves_nothing_out(page, paper):
 def test_all_text_can_be_read_against_the_page(page, scheme):
     def luminance(colour):
         channels = [((int(c) / 255 + 0.055) / 1.055) ** 2.4 for c in re.findall(r"\d+", colour)]
-        return 0.05 + sum(map(float.__mul__, channels, (0.2126, 0.7152, 0.0722)))
+        return 0.05 + sum(map(float.__mul__, channels, (0.2126, 0.7152, 0.0722), strict=False))
 
     page.emulate_media(color_scheme=scheme)
     behind = luminance(page.evaluate("getComputedStyle(document.body).backgroundColor"))
