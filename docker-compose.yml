@@ -1,6 +1,6 @@
-# The demo with each party in its own container. Volumes and networks are the threat model:
-# the attacker gets the pool, its keys and the victim's port, and nothing else.
-name: mexmi-lab
+# The MExMI case study with each party in its own container. Volumes and networks are the threat
+# model: the attacker gets the pool, its keys and the victim's port, and nothing else.
+name: mexmi-lab${MEXMI_SCENARIO:+-$MEXMI_SCENARIO}
 
 x-lab: &lab
   build: .
@@ -10,22 +10,25 @@ x-lab: &lab
 
 # Each budget is an attack of its own, with its own keys and folders.
 x-budget: &budget
-  BUDGET: "${MEXMI_BUDGET:-600}"
+  SCENARIO: "${MEXMI_SCENARIO:-demo}"
+  BUDGET: "${MEXMI_BUDGET:-}"
 
 services:
   prepare:
     <<: *lab
-    network_mode: none
+    networks: [public]  # For the modelarts scenario's data sets.
     environment: *budget
     command:
       - sh
       - -ec
       - |
+        : "$${BUDGET:=$$([ "$$SCENARIO" = demo ] && echo 600 || echo 3000)}"
         for file in /keys/database/password /keys/owner/api-key /keys/owner/admin-key \
-            "/keys/attacker/mexmi-$$BUDGET" "/keys/attacker/random-$$BUDGET"; do
+            "/keys/attacker/mexmi-modelarts-$$BUDGET" "/keys/attacker/baseline-modelarts-$$BUDGET" \
+            "/keys/attacker/random-modelarts-$$BUDGET"; do
           [ -s "$$file" ] || (umask 077; python -c 'import secrets; print(secrets.token_hex(32))' >"$$file")
         done
-        exec mexmi prepare demo --out /lab
+        exec mexmi prepare "$$SCENARIO" --out /lab
     volumes:
       - victim:/lab/victim
       - pool:/lab/pool
@@ -66,7 +69,8 @@ services:
         export PGPASSWORD="$$(cat /keys/database/password)"
         export MEXMI_API_KEY="$$(cat /keys/owner/api-key)"
         export MEXMI_ADMIN_KEY="$$(cat /keys/owner/admin-key)"
-        for name in "mexmi-$$BUDGET" "random-$$BUDGET"; do
+        : "$${BUDGET:=$$([ "$$SCENARIO" = demo ] && echo 600 || echo 3000)}"
+        for name in "mexmi-modelarts-$$BUDGET" "baseline-modelarts-$$BUDGET" "random-modelarts-$$BUDGET"; do
           mexmi keys create "$$name" --secret-file "/keys/attacker/$$name"
         done
         exec mexmi serve /lab/victim --host 0.0.0.0 --port 8000 --threads 1
@@ -96,11 +100,16 @@ services:
       - sh
       - -ec
       - |
-        printf 'network = { kind = "small", width = 16 }\nrecipe = { epochs = 12, min_steps = 80 }\n' >/attacks/demo.toml
-        for name in random mexmi; do
-          MEXMI_API_KEY="$$(cat "/keys/attacker/$$name-$$BUDGET")" mexmi attack --preset "$$name" \
-            --url http://victim:8000 --pool /lab/pool --budget "$$BUDGET" \
-            --config /attacks/demo.toml --out "/attacks/$$BUDGET/$$name"
+        : "$${BUDGET:=$$([ "$$SCENARIO" = demo ] && echo 600 || echo 3000)}"
+        if [ "$$SCENARIO" = demo ]; then
+          printf 'step = 200\nnetwork = { kind = "small", width = 16 }\nrecipe = { epochs = 12, min_steps = 80 }\n'
+        else
+          printf 'step = 1000\nnetwork = { kind = "vgg16", width = 16 }\nrecipe = { epochs = 20 }\n'
+        fi >/attacks/settings.toml
+        for name in random baseline mexmi; do
+          MEXMI_API_KEY="$$(cat "/keys/attacker/$$name-modelarts-$$BUDGET")" mexmi attack --preset "$$name" \
+            --url http://victim:8000/v1/infers/victim --pool /lab/pool --budget "$$BUDGET" \
+            --config /attacks/settings.toml --out "/attacks/modelarts-$$BUDGET/$$name"
         done
     networks: [api]
     volumes:
@@ -120,7 +129,8 @@ services:
       - -ec
       - |
         export PGPASSWORD="$$(cat /keys/database/password)"
-        exec mexmi score /lab "/attacks/$$BUDGET/random" "/attacks/$$BUDGET/mexmi" --out /reports/demo
+        : "$${BUDGET:=$$([ "$$SCENARIO" = demo ] && echo 600 || echo 3000)}"
+        exec mexmi score /lab "/attacks/modelarts-$$BUDGET"/* --out "/reports/$$SCENARIO"
     networks: [ledger]
     volumes:
       - victim:/lab/victim:ro
@@ -141,9 +151,8 @@ services:
       - sh
       - -ec
       - |
-        mkdir -p /reports/demo
-        cp /lab/report/demo/* /reports/demo
-        chown -R --reference=/reports /reports/demo
+        cp -R /lab/report/* /reports
+        for folder in /lab/report/*; do chown -R --reference=/reports "/reports/$${folder##*/}"; done
     volumes:
       - report:/lab/report:ro
       - ./reports:/reports:z

@@ -25,10 +25,14 @@ def mounts(service):
     return dict(volume.split(":")[:2] for volume in SERVICES[service]["volumes"])
 
 
-def test_compose_accepts_the_file():
+@pytest.mark.parametrize("folder", [ROOT, ROOT / "examples/gateway"], ids=lambda path: path.name)
+def test_compose_accepts_the_file(folder):
     if not shutil.which("docker-compose"):
         pytest.skip("docker-compose is not installed")
-    done = subprocess.run(["docker-compose", "config"], cwd=ROOT, capture_output=True, text=True)
+    variables = environment(MEXMI_SCENARIO="modelarts", MEXMI_UPSTREAM="http://model:8080")
+    done = subprocess.run(
+        ["docker-compose", "config"], cwd=folder, env=variables, capture_output=True, text=True
+    )
     assert (done.returncode, done.stderr) == (0, "")
 
 
@@ -77,7 +81,7 @@ class LocalCompose:
         return {file: file.stat().st_mtime_ns for file in files}
 
     def localise(self, service, text):
-        text = re.sub(r"\$\{(\w+):-(\w+)\}", lambda m: self.variables.get(m[1], m[2]), text)
+        text = re.sub(r"\$\{(\w+):-(\w*)\}", lambda m: self.variables.get(m[1], m[2]), text)
         text = re.sub(r"(?<![\w/])/(lab|keys|attacks|reports)\b", rf"{self.root(service)}/\1", text)
         text = re.sub(r"\b(victim|database)(?=:\d)|0\.0\.0\.0", "127.0.0.1", text)
         ports = {"8000": self.port, "5432": self.postgres and self.postgres.port}
@@ -146,6 +150,7 @@ def test_up_writes_a_report_reuses_it_and_takes_another_budget(tmp_path, victim,
             results.append(Results.read(tmp_path / "reports/demo"))
             assert {file.stat().st_uid for file in (tmp_path / "reports").rglob("*")} == {owner}
             (tmp_path / "reports/demo/report.html").unlink()
+    assert [run.attacker for run in results[0].runs] == ["baseline", "mexmi", "random"]
     assert timeless(results[0]) == timeless(results[1])
     charged = [{(run.journal_queries, run.logged_queries) for run in each.runs} for each in results]
     assert charged == [{(150, 150)}, {(150, 150)}, {(120, 120)}]

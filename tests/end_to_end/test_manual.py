@@ -112,8 +112,8 @@ def test_your_own_model_by_command_and_from_python(tmp_path):
     commands = blocks("docs/own-model.md")[0]
     assert commands in blocks("README.md")
     shell(commands, tmp_path)
-    (tmp_path / "example.py").write_text(blocks("docs/own-model.md", "python")[-1])
+    (tmp_path / "example.py").write_text(blocks("docs/own-model.md", "python")[1])
     printed = shell("rm -r bundle scenario.toml; python example.py", tmp_path)
     decisions = Results.read(tmp_path / "results").decisions
     assert printed.splitlines() == [f"{row.arena} {row.fidelity.value}" for row in decisions]
-    assert [row.fidelity.value > 0.85 for row in decisions] == [True] * 4
+    assert [row.fidelity.value > 0.85 for row in decisions] == [True] * 5
