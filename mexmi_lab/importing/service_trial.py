@@ -55,4 +55,5 @@ def try_out(url: str, wire: Wire, dataset: Dataset) -> list[str]:
         lines.append(f"  a row labelled {task.classes[dataset.labels[row]]!r}: {said}")
     if answers.are_labels_only:
         return [*lines, "It gave only labels. If any caller can get scores from it, test that URL."]
-    return [*lines, f"It gave scores for {answers.labels.shape[1]} of {len(task.classes)} classes."]
+    shown = answers.completed(len(task.classes)).labels.shape[1]
+    return [*lines, f"It gave scores for {shown} of {len(task.classes)} classes."]

@@ -13,6 +13,7 @@ def targets_from(
     answers: Answers, classes: int, temperature: float | None = None, smoothing: float = 0
 ) -> Floats:
     """Rows that sum to one. With a temperature, hidden and rounded scores are imputed first."""
+    answers = answers.completed(classes)
     if temperature is not None:
         targets = imputed(answers, classes, decimals_of(answers)) ** (1 / temperature)
     else:
@@ -38,6 +39,7 @@ def imputed(answers: Answers, classes: int, decimals: int) -> Floats:
 
     A rounded score is read as an interval, and hidden classes lie below the last one shown.
     """
+    answers = answers.completed(classes)
     half_step, shown = 0.5 * 10.0**-decimals, answers.scores.astype(np.float64)
     shown[:, 0] = np.maximum(shown[:, 0], half_step)
     for rank in range(1, shown.shape[1]):

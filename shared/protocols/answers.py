@@ -62,6 +62,15 @@ class Answers:
     def label_only(self) -> Self:
         return type(self)(self.labels[:, :1], np.ones((len(self), 1), np.float32))
 
+    def completed(self, classes: int) -> Self:
+        """Hiding one class hides nothing: it has what the others leave."""
+        if self.labels.shape[1] != classes - 1 or self.are_labels_only:
+            return self
+        rest = np.clip(1 - self.scores.sum(axis=1, keepdims=True), 0, self.scores[:, -1:])
+        hidden = (self.labels[:, :, None] != np.arange(classes)).all(axis=1).argmax(axis=1)
+        labels = np.column_stack([self.labels, hidden]).astype(np.int32)
+        return type(self)(labels, np.hstack([self.scores, rest]))
+
     def dense(self, classes: int) -> Floats:
         """Spread the scores over all classes, with zero for the hidden ones."""
         spread = np.zeros((len(self), classes), np.float32)

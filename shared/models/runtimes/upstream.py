@@ -59,9 +59,7 @@ class Upstream(BaseRuntime):
 
 def scores_of(answers: Answers, classes: int) -> Floats:
     """A score for every class, as detectors and answer policies need."""
-    dense = answers.dense(classes)
-    if classes == 2 and answers.labels.shape[1] == 1:
-        dense[np.arange(len(dense)), 1 - answers.labels[:, 0]] = 1 - answers.scores[:, 0]
+    dense = answers.completed(classes).dense(classes)
     dense[dense <= 0] = HIDDEN_SCORE
     # The service's own label stays the best, where its rounded scores tie.
     for row in (dense.argmax(axis=1) != answers.labels[:, 0]).nonzero()[0]:

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shared.learning.targets import decimals_of, imputed
+from shared.learning.targets import decimals_of, imputed, targets_from
 from shared.protocols.answers import Answers
 from victim_service.policy import AnswerPolicy
 
@@ -28,3 +28,14 @@ def test_degenerate_answers_give_finite_targets(score):
         np.tile(np.arange(5, dtype=np.int32), (4, 1)), np.full((4, 5), score, np.float32)
     )
     assert np.isfinite(np.log(imputed(answers, 10, decimals_of(answers)))).all()
+
+
+@pytest.mark.parametrize("temperature", [None, 4])
+@pytest.mark.parametrize("classes", [2, 3])
+def test_hiding_one_class_teaches_as_much_as_showing_all(classes, temperature):
+    raw = np.random.default_rng(0).dirichlet(np.full(classes, 5), 200).astype(np.float32)
+    whole, short = (
+        targets_from(AnswerPolicy(top_k=k, decimals=4).apply(raw), classes, temperature)
+        for k in (classes, classes - 1)
+    )
+    assert np.allclose(short, whole, atol=1e-3)
