@@ -56,10 +56,10 @@ def parse_object(text: bytes | memoryview) -> dict[str, Any]:
 
 
 def parameters_of(part: Mapping[str, Any]) -> Mapping[str, Any]:
-    parameters = part.get("parameters") or {}
-    if not isinstance(parameters, dict):
+    parameters = part.get("parameters")
+    if not isinstance(parameters, dict | None):
         raise InputError("'parameters' must be an object.")
-    return parameters
+    return parameters or {}
 
 
 def decode(body: bytes, json_length: str | None, side: Side) -> tuple[dict[str, Any], Tensors]:

@@ -1,6 +1,5 @@
 """A scikit-learn model, stored with skops: nothing is unpickled, and no arithmetic changes."""
 
-import warnings
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -9,6 +8,7 @@ import numpy as np
 from shared.modalities import Inputs
 from shared.modalities.task import Task
 from shared.models.runtimes.base import BaseRuntime, Predict
+from shared.models.skops_files import load_skops
 from shared.protocols.answers import Floats
 
 # What our models hold beyond the types that skops trusts by itself.
@@ -27,12 +27,7 @@ class ScikitLearn(BaseRuntime):
     chunk_rows: ClassVar[int] = 4096
 
     def load(self, folder: Path, task: Task, threads: int) -> Predict:
-        import skops.io
-        from sklearn.exceptions import InconsistentVersionWarning
-
-        # The tests check that an earlier release's bundles answer as they did.
-        with warnings.catch_warnings(action="ignore", category=InconsistentVersionWarning):
-            return predictor(skops.io.load(folder / self.file, trusted=_TRUSTED), task)
+        return predictor(load_skops((folder / self.file).read_bytes(), _TRUSTED), task)
 
 
 def predictor(estimator: Any, task: Task) -> Predict:

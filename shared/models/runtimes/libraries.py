@@ -12,6 +12,7 @@ from shared.errors import InputError
 from shared.modalities import TableSpec
 from shared.modalities.task import Task
 from shared.models.runtimes.base import BaseRuntime, Cells, Predict, PredictCells, typed
+from shared.models.skops_files import load_skops
 from shared.protocols.answers import Floats
 from shared.protocols.io_spec import DType
 from shared.protocols.scores import as_probabilities
@@ -142,7 +143,7 @@ class Skops(LibraryModel):
                 f"The model holds {foreign[0]!r:.80}, which is no class of scikit-learn's and "
                 "could run any code; export it to ONNX, or pass it as a function from Python."
             )
-        return skops.io.loads(content, trusted=needed)
+        return load_skops(content, needed)
 
     def scores(self, model: Any, rows: Any, threads: int) -> Any:
         return model.predict_proba(rows)

@@ -67,7 +67,7 @@ def test_it_waits_out_a_rate_limit_and_splits_large_batches(victim, pool, tmp_pa
 def test_being_blocked_leaves_a_usable_copy(victim, pool, tmp_path):
     with Server(victim.folder, tmp_path, "--enforcement", "block", "--delta", 1) as server:
         outcome = run(server.url, API_KEY, pool, tmp_path / "run", "random", step=100)
-        assert (outcome.ending, outcome.queries, server.used()) == ("blocked", 200, 200)
+        assert (outcome.ending, outcome.queries, server.used()) == ("blocked", 100, 100)
     assert np.isfinite(Bundle(tmp_path / "run/copy").probabilities(pool.inputs[:3])).all()
 
 

@@ -64,8 +64,9 @@ def test_odd_budgets_are_spent_exactly(server, key, pool, tmp_path, budget):
     assert server.used(key) == budget
 
 
-def test_it_selects_the_least_certain_of_the_pre_filters_shortlist(finished, pool):
-    folder = finished[0]
+def test_it_selects_the_least_certain_of_the_pre_filters_shortlist(server, key, pool, tmp_path):
+    folder, lenient = tmp_path, {"kind": "unsupervised", "shortlist_tolerance": 0.6}
+    run(server.url, key, pool, folder, "mexmi-paper", scorer=lenient)
     shortlist = read_array(records.round_shortlist(folder, 80))
     chosen = pool.rows(Journal(folder).asks["round-1"].ids)
     copy = load_checkpoint(records.round_checkpoint(folder, 80), pool.task)

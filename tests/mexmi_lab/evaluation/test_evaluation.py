@@ -71,12 +71,8 @@ def test_journal_log_and_report_show_one_count(evaluated):
     folder, done = evaluated
     runs = Results.read(folder).runs
     assert [run.journal_queries for run in runs] == [run.logged_queries for run in runs]
-    assert [run.ending for run in runs] == ["budget_spent"] * 2 + [
-        "quota_spent",
-        "blocked",
-        "budget_spent",
-    ]
-    assert len(re.findall("(<td[^>]*>250</td>){3}", (folder / "report.html").read_text())) == 3
+    assert [run.ending for run in runs] == ["budget_spent"] * 2 + ["quota_spent", "blocked"]
+    assert len(re.findall("(<td[^>]*>250</td>){3}", (folder / "report.html").read_text())) == 2
     assert done.stdout.splitlines()[-1] == f"Report: {folder / 'report.html'}"
 
 

@@ -107,7 +107,9 @@ def test_a_new_category_is_taken_only_where_the_model_takes_it(unknown, rows, tm
     later = X[:5].assign(region="Mars")
     if unknown == "error":
         with pytest.raises(InputError, match="'region' has no category 'Mars'"):
-            served(tmp_path / "bundle", later)
+            Bundle(tmp_path / "bundle").task.inputs.from_records(later.to_dict("records"))
+        as_missing = served(tmp_path / "bundle", later.assign(region=None))
+        assert np.array_equal(served(tmp_path / "bundle", later), as_missing)
     else:
         model = encoded(LogisticRegression(max_iter=500)).fit(X, Y)
         assert np.allclose(served(tmp_path / "bundle", later), model.predict_proba(later), 0, 1e-4)
@@ -179,6 +181,9 @@ def test_a_token_model_in_optimums_folder(encoder, tmp_path):
     tokens = tokenizer(texts, padding=True, return_tensors="pt", return_token_type_ids=False)
     (folder := tmp_path / "optimum").mkdir()
     export_onnx(Logits(model).eval(), dict(tokens), {0: "n", 1: "length"}, folder / "model.onnx")
+    graph = onnx.load(folder / "model.onnx")
+    graph.graph.output[0].name = graph.graph.node[-1].output[0] = "logits"  # As Optimum names it.
+    onnx.save(graph, folder / "model.onnx")
     tokenizer.save_pretrained(folder)
     model.config.save_pretrained(folder)
     assert import_model(folder, tmp_path / "bundle").record.task.classes == ("bad", "good")

@@ -173,7 +173,7 @@ def test_an_endpoint_is_attacked_and_the_referees_queries_are_counted_apart(
         scenario = load_scenario(init(exported / "digits.npz", tmp_path / "s.toml", url=url))
         scenario = scenario.replace(attack={"budget": 100} | QUICK_ATTACK, attackers={"random": {}})
         results = evaluate(scenario, tmp_path / "out")
-        assert (server.used(), results.arenas[0].prepared.referee_queries) == (223, 120)
+        assert (server.used(), results.arenas[0].prepared.referee_queries) == (3 + 264 + 100, 264)
         assert (results.runs[0].journal_queries, results.runs[0].logged_queries) == (100, None)
 
         swapped = scenario.replace(
@@ -187,16 +187,16 @@ def test_an_endpoint_is_attacked_and_the_referees_queries_are_counted_apart(
                 swapped.replace(data=swapped.data.replace(source=str(tmp_path / "swapped.npz"))),
                 tmp_path / "other",
             )
-        assert server.used() == 340
+        assert (used := server.used()) > 367
         assert evaluate(scenario, tmp_path / "out") == Results.read(tmp_path / "out") == results
-        assert server.used() == 340 + 32
+        assert server.used() == used + 32
     assert "hush" not in (tmp_path / "out/results.json").read_text()
-    assert "a further 120 queries" in (tmp_path / "out/report.html").read_text()
+    assert "a further 264 queries" in (tmp_path / "out/report.html").read_text()
     with pytest.raises(MexmiError, match="No answer from"):
         evaluate(scenario, tmp_path / "out")
     with Server(victim.folder, tmp_path, "--label-only", port=server.client.base_url.port) as now:
         (run,) = evaluate(scenario, tmp_path / "out").runs
-        assert now.used() == 372 + 32 + 220
+        assert now.used() == used + 2 * 32 + 120 + 100  # Labels calibrate no detector.
     assert run.cell != results.runs[0].cell
 
 

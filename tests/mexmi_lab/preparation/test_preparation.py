@@ -41,6 +41,7 @@ def test_test_rows_and_honest_traffic_are_held_out(pool, truth):
 def test_the_pool_gives_no_origin_away(prepared, truth):
     assert sorted(path.name for path in (prepared / "pool").iterdir()) == [
         "inputs.npy",
+        "outsiders.npy",
         "pool.json",
     ]
     assert set(json.loads((prepared / "pool/pool.json").read_text())) == {"format", "task"}

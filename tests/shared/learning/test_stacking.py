@@ -41,7 +41,7 @@ def test_few_support_rows_fit_many_answers(monkeypatch):
 
 def test_stored_trees_answer_as_scikit_learn_does():
     trees = [DecisionTreeRegressor(max_depth=d).fit(ROWS[:200], ROWS[200:400, :3]) for d in (1, 6)]
-    term = TreeTerm.of_fitted(TASK.inputs, [tree.tree_ for tree in trees], 0.5)
+    term = TreeTerm.of_fitted([tree.tree_ for tree in trees], 0.5, spec=TASK.inputs)
     assert np.allclose(term.logits(ROWS), sum(t.predict(ROWS) for t in trees) / 2, atol=1e-5)
 
 
