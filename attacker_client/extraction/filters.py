@@ -65,6 +65,8 @@ class Filters:
             return None
         if may_stand_down and pool.outsiders is None and pool.task.inputs.kind == "table":
             return StageNote(stage="Pre-Filter", finding="no outsiders", stood_down=True)
+        if may_stand_down and not self._has_post_filter:
+            return StageNote(stage="Pre-Filter", finding="no scores", stood_down=True)
         passed = self.scorer.for_shortlist(knowledge).is_member
         if note := unsound_threshold("Pre-Filter", passed, may_stand_down):
             return note
@@ -129,9 +131,8 @@ class Filters:
         swapped = min(len(random) // 2, len(second))
         order = stream(self._settings.seed, "trial").permutation(len(second))
         mixed = random.take(slice(swapped, None)) + second.take(order[:swapped])
-        if self._has_post_filter:  # Agreement on foreign rows is of no use.
-            own = self.scorer.of_victim(held_out.answers).is_member
-            held_out = held_out.take(np.flatnonzero(own))
+        # Agreement on foreign rows is of no use.
+        held_out = held_out.take(np.flatnonzero(self.scorer.of_victim(held_out.answers).is_member))
         filtered, plain = (self._job(self._examples(each, False)) for each in (mixed, random))
         return Trial("Pre-Filter", self._model(filtered), self._model(plain), held_out).run()
 

@@ -13,7 +13,7 @@ from shared.config import StrictModel
 from shared.learning.learner import Model
 
 Stage = Literal["Pre-Filter", "Post-Filter", "boosting"]
-Finding = Literal["gain", "untried", "passed", "no outsiders"]
+Finding = Literal["gain", "untried", "passed", "no outsiders", "no scores"]
 
 SOUND_SHARES = (0.05, 0.95)
 """A threshold that passes less or more of the rows than this filters nothing."""
@@ -43,6 +43,7 @@ class StageNote(StrictModel):
             "untried": "there were too few answers to try it on",
             "passed": f"its threshold passed {figure:.0%} of the rows",
             "no outsiders": "the table's pool has no foreign rows to tell apart",
+            "no scores": "labels alone do not show which answers it should be tried on",
         }[self.finding]
 
 

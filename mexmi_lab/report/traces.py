@@ -8,6 +8,7 @@ from mexmi_lab.tracing.results import Trace
 
 TRACE_FILE = "trace.html"
 _KEYS_SHOWN = 50
+_NAMES_SHOWN = 20
 
 
 def chance(log10: float) -> str:
@@ -34,8 +35,11 @@ def findings(trace: Trace) -> list[str]:
         if key.finding == "named"
     ]
     if trace.group:
+        names = [repr(name) for name in trace.group[:_NAMES_SHOWN]]
+        if more := len(trace.group[_NAMES_SHOWN:]):
+            names.append(f"{more:,} more, listed in trace.json,")
         lines.append(
-            f"Together, {listed([repr(name) for name in trace.group])} show the pattern. The "
+            f"Together, {listed(names)} show the pattern. The "
             f"chance of that for any group of innocent keys is {chance(trace.group_log10_chance)}. "
             "It shows that some of them were used; an innocent key can be among them."
         )

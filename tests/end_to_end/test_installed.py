@@ -45,9 +45,12 @@ def installed(tmp_path_factory):
 
 def test_the_demo_copies_the_victim_and_serve_reuses_it(tmp_path):
     mexmi("demo", "--threads", 2, cwd=tmp_path)
-    for run in Results.read(tmp_path / "mexmi-demo").arenas[0].runs:
+    *answering, blocking = (results := Results.read(tmp_path / "mexmi-demo")).arenas
+    for run in (run for arena in answering for run in arena.runs):
         assert run.journal_queries == run.logged_queries == 600
         assert run.fidelity.value >= 0.9
+    assert [run.ending for run in blocking.runs] == ["blocked", "blocked", "budget_spent"]
+    assert [row.arena for row in results.decisions if row.traced_seeds is not None] == ["mark"]
     with Server(None, tmp_path, MEXMI_API_KEY=None) as server:
         line = re.search(r"^curl .*", server.output, re.MULTILINE)[0]
         assert "predicted_label" in subprocess.getoutput(line)

@@ -90,3 +90,10 @@ def test_on_a_table_mexmi_keeps_to_the_boundary_and_the_papers_form_does_not(
                 Answers.join(Journal(folder).asks["round-1"].parts).scores[:, 0].mean()
             )
     assert margins["mexmi"] < margins["mexmi-paper"] - 0.1
+
+
+def test_with_labels_alone_the_pre_filter_stands_down(victim, pool, tmp_path):
+    with Server(victim.folder, tmp_path, "--label-only") as server:
+        outcome = run(server.url, API_KEY, pool, tmp_path / "run", budget=100)
+    (note,) = (note for note in outcome.stages if note.stage == "Pre-Filter")
+    assert (note.finding, note.stood_down) == ("no scores", True)

@@ -12,6 +12,7 @@ from sklearn.datasets import make_classification
 from sklearn.neighbors import KNeighborsRegressor
 
 import mexmi_lab
+from mexmi_lab.scoring.effects import Effect
 from mexmi_lab.tracing import evidence
 from mexmi_lab.tracing.marked_log import Marked
 from shared.datasets.pool import Pool
@@ -161,3 +162,18 @@ def test_keys_too_small_to_name_are_named_as_a_group():
     assert len(guilty & set(range(20))) >= 15
     innocent = evidence.accuse({k: w for k, w in wealths.items() if k >= 20}, 1000, 1e-6)
     assert (innocent.keys, innocent.group) == ([], [])
+
+
+def test_an_evaluation_traces_the_best_copy(marked, tmp_path):
+    scenario = mexmi_lab.load_scenario(marked[0] / "s.toml").replace(
+        victim={"network": {"kind": "random-forest", "trees": 50, "min_leaf": 5}},
+        defences={"current": {}, "mark": {"perturb": ["mark"]}},
+        attackers={"memoriser": {"preset": "random", "network": "random-forest", "step": 600}},
+        attack={"budget": 600},
+        audit=None,
+        honest={"clients": 1, "queries": 200, "replayed": 20},
+    )
+    results = mexmi_lab.evaluate(scenario, tmp_path, jobs=1)
+    assert [row.traced_seeds for row in results.decisions] == [None, 1]
+    assert Effect.of(results, "mark", "current").makes_traceable
+    assert "The best copy was traced" in (tmp_path / "report.html").read_text()
