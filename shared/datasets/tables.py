@@ -14,7 +14,7 @@ from shared.datasets.base import ReadOptions, Rows
 from shared.datasets.cells import Distinct
 from shared.errors import InputError
 from shared.modalities import Inputs, TableSpec
-from shared.modalities.columns import CategoryColumn, NumberColumn
+from shared.modalities.columns import LARGEST, CategoryColumn, NumberColumn
 from shared.spelling import fold, label_text
 
 _INDEX = re.compile(r"__index_level_0__|unnamed: \d+(\.\d+)?")
@@ -95,6 +95,12 @@ def numbers(rows: Rows, names: Sequence[str], options: ReadOptions) -> dict[str,
         columns = {name: rows.column(name) for name in names}
         mark = options.decimal or cells.decimal_mark([*columns.values()], rows.name)
         rows.parsed[key] = {n: cells.numbers(c, mark, n, rows.name) for n, c in columns.items()}
+        for name, values in rows.parsed[key].items():
+            if (huge := np.abs(values) > LARGEST).any():
+                raise InputError(
+                    f"Row {huge.argmax() + 1} of {rows.name} has {values[huge][0]:g} in column "
+                    f"'{name}', which is out of range; correct it, or leave the cell empty."
+                )
     return dict(rows.parsed[key])
 
 

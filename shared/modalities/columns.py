@@ -45,7 +45,8 @@ class NumberColumn(StrictModel):
             return days
         # ModelArts' own examples send numbers as strings.
         if not isinstance(value, int | float) and not _NUMERAL.fullmatch(str(value)):
-            raise InputError(f"Column {self.name!r} takes numbers, not {value!r:.60}.")
+            wanted = "dates such as 2024-01-31" if self.date else "numbers"
+            raise InputError(f"Column {self.name!r} takes {wanted}, not {value!r:.60}.")
         return float(value)
 
     def show(self, value: float) -> float | str:

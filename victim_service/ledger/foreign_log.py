@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from shared.datasets.cells import MISSING
 from shared.datasets.formats import read_parquet
 from shared.datasets.text_files import format_of, read_data_text
 from shared.errors import InputError
@@ -63,8 +64,9 @@ def _json_records(lines: io.StringIO, bad: BadRows) -> Iterator[tuple[int, Recor
 def _csv_records(lines: io.StringIO, bad: BadRows) -> Iterator[tuple[int, Record]]:
     csv.field_size_limit(1 << 26)
     delimiter = max(",;\t|", key=(header := lines.readline()).count)
-    names = next(csv.reader([header], delimiter=delimiter), [])
-    for row, cells in enumerate(csv.reader(lines, delimiter=delimiter), 1):
+    rows = csv.reader(chain([header], lines), delimiter=delimiter, skipinitialspace=True)
+    names = next(rows, [])
+    for row, cells in enumerate(rows, 1):
         if len(cells) == len(names) and any(cells):
             yield row, dict(zip(names, cells, strict=True))
         elif any(cells):
@@ -102,6 +104,8 @@ class Columns:
         if self.input is None:
             assert isinstance(spec, TableSpec)
             cells = {name: [r.get(own) for r in records] for name, own in self.features.items()}
+            for name in (column.name for column in spec.columns if column.kind == "number"):
+                cells[name] = [None if _is_gap(cell) else cell for cell in cells[name]]
             return spec.from_columns(cells)
         values = [record[self.input] for record in records]
         if isinstance(values[0], bytes):
@@ -109,6 +113,10 @@ class Columns:
         return from_json_rows(
             [from_cell(value, spec.kind == "text") for value in values], spec, wire
         )
+
+
+def _is_gap(cell: Any) -> bool:
+    return isinstance(cell, str) and cell.lower() in MISSING
 
 
 def from_cell(value: Any, is_text: bool = False) -> Any:

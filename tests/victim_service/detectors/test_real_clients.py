@@ -50,6 +50,7 @@ def test_another_gateways_log_is_ranked(census_victim, tmp_path, suffix):
     log = log.assign(time=pd.date_range("2026-12-01", periods=len(log), freq="min").astype(str))
     log = log.reset_index(drop=True).astype({"age": str}).assign(answer=None)
     log.loc[3, "age"], log.loc[7, "time"], log.loc[0, "answer"] = "old", "noon", "high"
+    log.loc[5, "age"] = "NA"
     file, database = tmp_path / f"log.{suffix}", ("--database", f"sqlite:///{tmp_path}/ledger.db")
     if suffix == "jsonl":
         log.to_json(file, orient="records", lines=True)
