@@ -126,8 +126,7 @@ def encode(
             if mark_text and flat.dtype == object:
                 entry["parameters"] = {"content_type": "str"}
         listed.append(entry)
-    text = orjson.dumps({**message, side: listed}, option=orjson.OPT_SERIALIZE_NUMPY)
-    return (b"".join([text, *blobs]), len(text)) if blobs else (text, None)
+    return _body({**message, side: listed}, blobs)
 
 
 def with_values(
@@ -143,7 +142,11 @@ def with_values(
         else:
             is_nested = isinstance(entry["data"][0], list)
             entry["data"] = (flat.reshape(entry["shape"]) if is_nested else flat).tolist()
-    text = orjson.dumps({**message, side: listed})
+    return _body({**message, side: listed}, blobs)
+
+
+def _body(message: Mapping[str, Any], blobs: list[bytes]) -> tuple[bytes, int | None]:
+    text = orjson.dumps(message, option=orjson.OPT_SERIALIZE_NUMPY)
     return (b"".join([text, *blobs]), len(text)) if blobs else (text, None)
 
 
