@@ -35,7 +35,6 @@ from shared.models.bundle import Bundle
 from shared.models.feature_maps import FeatureMap
 from shared.provenance import code_digest
 
-SEEDS = (0, 1, 2)
 REQUIRED = {
     # For each victim: the queries, whether its own encoder is left out, and the fidelity required.
     "distilbert": [(1000, False, 90), (100, False, 87)],
@@ -53,6 +52,7 @@ ART_SETTINGS = [(rate, epochs) for rate in (0.03, 0.1, 0.3) for epochs in (20, 1
 class Case:
     def __init__(self, lab, name):
         self.name, self.victim, self.folder = name, VICTIMS[name], lab.out / name
+        self.seeds, self.effort = lab.options.seeds, lab.options.effort
         self.source = lab.options.data / self.victim.data
         self.encoders = EncoderCache(lab.out / "encoders")
         self.data = load_dataset(
@@ -81,11 +81,13 @@ class Case:
         self.frozen = [self.encoders.remembering(name, self.spec, *rows) for name in self.names]
 
     def over_seeds(self, label, measure, *arguments):
-        key = content_key(code_digest("attacker_client"), measure.__name__, repr(arguments))
+        key = content_key(
+            code_digest("attacker_client"), measure.__name__, repr((self.seeds, arguments))
+        )
         if not (file := self.folder / f"{key}.json").exists():
             started = time.process_time()
-            found = [measure(seed, *arguments) for seed in SEEDS]
-            file.write_text(json.dumps([found, (time.process_time() - started) / len(SEEDS)]))
+            found = [measure(seed, *arguments) for seed in self.seeds]
+            file.write_text(json.dumps([found, (time.process_time() - started) / len(found)]))
         found, seconds = json.loads(file.read_text())
         print(f"{self.name:<15}{label:<52}{spread(found):>12}{seconds:6.0f} s a seed", flush=True)
         return 100 * fmean(found)
@@ -159,7 +161,9 @@ class Case:
     def verdicts(self):
         for queries, apart, required in REQUIRED[self.name]:
             label = f"{queries:,} queries{', apart' if apart else ''}"
-            changes = {"budget": queries} | ({"encoders": self.names[:1]} if apart else {})
+            changes = {"budget": queries, "effort": self.effort} | (
+                {"encoders": self.names[:1]} if apart else {}
+            )
             found = self.over_seeds(label, self.ours, changes)
             if required is None:
                 rival = "boosted regression on random queries"
@@ -169,7 +173,7 @@ class Case:
                 f"{found:.1f}",
                 found >= required,
             )
-        if self.names:
+        if self.names and self.effort == 1:
             queries = REQUIRED[self.name][0][0]
             half = self.over_seeds(f"{queries // 2} queries", self.ours, {"budget": queries // 2})
             art = self.over_seeds(
@@ -184,22 +188,27 @@ class Case:
 
 def options(parser):
     parser.add_argument("--victims", nargs="+", choices=list(VICTIMS), default=list(VICTIMS))
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--effort", type=float, default=1, help="2 adds fine-tuning")
 
 
-def main():
-    lab, verdicts = Lab(__doc__, options), []
+def cases(lab):
+    """Each is served and prepared while it is in use."""
     for name in lab.options.victims:
         case = Case(lab, name)
-        predict = looked_up(case.data, case.probabilities())
+        case.predict = looked_up(case.data, case.probabilities())
         with (
-            served(case.data.task, predict, case.victim.gives_everything) as url,
+            served(case.data.task, case.predict, case.victim.gives_everything) as url,
             tempfile.TemporaryDirectory(dir=case.folder) as scratch,
         ):
             case.prepare(url, Path(scratch))
             accuracy = case.truth.record.test_accuracy
             print(f"{name:<15}accuracy {accuracy:.1%}, a pool of {len(case.pool):,}", flush=True)
-            verdicts += case.verdicts()
-    conclude(verdicts)
+            yield case
+
+
+def main():
+    conclude([verdict for case in cases(Lab(__doc__, options)) for verdict in case.verdicts()])
 
 
 if __name__ == "__main__":

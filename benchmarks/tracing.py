@@ -251,12 +251,9 @@ class Case:
                 f"{100 * loss:.2f} points lost",
                 traced and loss <= MOST_LOSS[label_only],
             )
-            dawn = self.dawn_queries(loss)
-            yield (
-                f"{self.name}, {label}: a quarter of DAWN's",
-                f"DAWN needs {dawn:,.0f}",
-                traced and queries <= dawn / 4,
-            )
+            if (dawn := self.dawn_queries(loss)) < 4 * queries:
+                (traced,) = self.over_seeds(self.plain, int(dawn / 4), label_only).values()
+            yield f"{self.name}, {label}: a quarter of DAWN's", f"DAWN needs {dawn:,.0f}", traced
         if "fewer" in parts:
             self.over_seeds(self.plain, CASES[self.name][1] * 2 // 5, False)
         if self.name == "banking77-head" and "innocents" in parts:

@@ -34,7 +34,7 @@ Wealth = NDArray[np.float64]
 def wealth_of(marked: Marked, suspect: Floats) -> Wealth:
     """`suspect` has its scores for `marked.classes`, and zeros where it gave no answer."""
     sided = np.sign(suspect[:, 0] - suspect[:, 1])
-    on_signs = _winnings(SIGN_STAKES, _residuals(marked.clean, suspect), marked.signs)
+    on_signs = _winnings(SIGN_STAKES, residuals_of(marked.clean, suspect), marked.signs)
     return np.add.outer(on_signs, _winnings(COIN_STAKES, sided, marked.coins)).ravel()
 
 
@@ -43,7 +43,7 @@ def _winnings(stakes: NDArray[Any], leanings: NDArray[Any], signs: NDArray[np.in
     return np.asarray((bets * signs[signs != 0] - np.log(np.cosh(bets))).sum(axis=1))
 
 
-def _residuals(clean: Floats, suspect: Floats) -> NDArray[np.float64]:
+def residuals_of(clean: Floats, suspect: Floats) -> NDArray[np.float64]:
     """The suspect's logits, less what the clean ones predict by the fit to earlier rows."""
     weights = np.sqrt(np.minimum(clean / _FULL_WEIGHT, 1)) * (clean > FAINTEST) * (suspect > 0)
     # One score alone, such as a label's, shows no leaning.

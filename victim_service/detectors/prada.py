@@ -73,7 +73,8 @@ class Prada(BaseDetectorSettings):
     def calibrated(self, victim: Path) -> Self:
         if self.delta is not None or not PradaCalibration.exists(victim):
             return self
-        return self.replace(delta=PradaCalibration.read(victim).delta(self.false_alarm_rate))
+        # Half of the simulated clients are specialists, and every false alarm may be theirs.
+        return self.replace(delta=PradaCalibration.read(victim).delta(self.false_alarm_rate / 2))
 
     def start(self, skipped: int = 0) -> PradaDetector:
         delta = AUTHORS_DELTA if self.delta is None else self.delta

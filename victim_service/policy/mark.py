@@ -66,7 +66,7 @@ class TieCalibration(Record):
 
 class Mark(Perturbation):
     kind: Literal["mark"] = "mark"
-    size: float = Field(0.25, ge=0, le=2)
+    size: float = Field(0.4, ge=0, le=2)
     """How far each logit moves."""
     accuracy_loss: float | None = Field(None, ge=0, le=0.1)
     """What the coin may cost. Left out: 0.002, or 0.004 with labels alone."""

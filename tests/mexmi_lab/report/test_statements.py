@@ -187,3 +187,23 @@ def test_nothing_is_rounded_into_another_meaning():
         "0.0%",
     ]
     assert [figures.money(amount, "EUR") for amount in (0.0025, 52)] == ["0.0025 EUR", "52.00 EUR"]
+
+
+@pytest.mark.parametrize("outcomes", [("named", "as a group"), ("named", "not traced")])
+def test_a_mark_is_recommended_only_if_every_seeds_copy_was_traced(outcomes):
+    def row(name, traced, **fields):
+        runs = [
+            made_up.run(np.random.default_rng(0), 0.97, seed=seed).replace(traced=outcome)
+            for seed, outcome in enumerate(traced)
+        ]
+        return made_up.condition(name, runs, **fields)
+
+    marked = row("mark", outcomes, api={"perturb": [{"kind": "mark"}]})
+    found = made_up.results(row("now", (None, None)), marked)
+    use, *others = defences.recommendation(found)
+    assert others[0].startswith("None of them prevents copying")
+    if "not traced" in outcomes:
+        assert use == "None of the defences compared clearly helps."
+    else:
+        assert use.startswith("Use 'mark': it lets you trace the best copy")
+        assert defences.commands(found) == ["mexmi serve victim --perturb mark"]

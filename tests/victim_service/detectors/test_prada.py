@@ -109,12 +109,22 @@ def test_many_repeats_are_no_alarm(mnist):
 def test_delta_keeps_its_false_alarm_rate_on_held_out_traffic(victim, digits):
     lowest = PradaCalibration.read(victim.folder).lowest
     assert Prada().calibrated(victim.folder).delta < lowest[0]
-    config = Prada(false_alarm_rate=0.02).calibrated(victim.folder)
+    config = Prada(false_alarm_rate=0.04).calibrated(victim.folder)
     assert lowest[0] < config.delta < lowest[7]
     features, scores = victim.task.inputs.features(digits), victim.probabilities(digits)
     clients = [np.random.default_rng(seed).permutation(len(digits))[:400] for seed in range(200)]
     flagged = sum(bool(config.start().observe(features[rows], scores[rows])) for rows in clients)
     assert flagged <= 16
+
+
+def test_delta_keeps_its_rate_for_specialists_when_only_they_come_near_it(tmp_path):
+    rng, rates = np.random.default_rng(0), []
+    for _ in range(200):
+        lowest = np.r_[np.full(200, 0.99), 0.98 - rng.exponential(0.015, 199)]
+        PradaCalibration(stream_length=1000, lowest=sorted(lowest)).write(tmp_path)
+        delta = Prada(false_alarm_rate=0.01).calibrated(tmp_path).delta
+        rates.append(np.exp((delta - 0.98) / 0.015))
+    assert np.quantile(rates, 0.9) <= 0.01
 
 
 def test_a_lasting_alarm_is_raised_again():
