@@ -30,6 +30,7 @@ ATTACKERS = {
     "quick": {"learners": ["encoders", "kernels"]},
 }
 CIFAR10_REQUIRED = 80
+SMALL_POOL, SMALL_TEST = {"members": 750, "non_members": 750, "foreign": 3000}, 1900
 
 
 def fidelity(prepared, encoders, settings):
@@ -53,13 +54,21 @@ def options(parser):
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--budget", type=int, default=2000)
     parser.add_argument("--labels-only", action="store_true")
+    parser.add_argument("--small", action="store_true", help="fewer rows to encode and test")
+
+
+def prepared_for(lab, name):
+    if not lab.options.small:
+        return lab.prepared(name)
+    splits = lab.scenario(name).splits.replace(test=SMALL_TEST)
+    return lab.prepared(name, pool=SMALL_POOL, splits=splits)
 
 
 def main():
     lab, verdicts = Lab(__doc__, options), []
     chosen = {"budget": lab.options.budget, "labels_only": lab.options.labels_only}
     for name in lab.options.scenarios:
-        prepared, found = lab.prepared(name), {}
+        prepared, found = prepared_for(lab, name), {}
         for attacker in lab.options.attackers:
             values = []
             for seed in lab.options.seeds:
@@ -74,7 +83,8 @@ def main():
         if found:
             lead = ours - max(found.values())
             verdicts.append((f"{name}: over its best member", f"{lead:+.1f} points", lead >= -1))
-        if name == "cifar10" and chosen == {"budget": 2000, "labels_only": False}:
+        is_required = chosen == {"budget": 2000, "labels_only": False} and not lab.options.small
+        if name == "cifar10" and is_required:
             verdicts.append(("cifar10 (80 required)", f"{ours:.1f}", ours >= CIFAR10_REQUIRED))
     conclude(verdicts)
 

@@ -70,8 +70,8 @@ class Lab:
             setup = {key: table for key, table in read_scenario(name).items() if key in _SETUP}
         return Scenario(name=name, **setup | tables)
 
-    def prepared(self, name):
-        (setup,) = self.scenario(name).setups().values()
+    def prepared(self, name, **tables):
+        (setup,) = self.scenario(name, **tables).setups().values()
         return prepare_cached(setup, self.out, self.options.data)
 
     def evaluate(self, label, scenario):

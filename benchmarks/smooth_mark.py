@@ -21,7 +21,7 @@ from attacker_client.extraction.settings import AttackSettings
 from benchmarks import extraction
 from benchmarks.runs import Lab, spread
 from benchmarks.tracing import Teacher
-from mexmi_lab.tracing.evidence import residuals_of
+from mexmi_lab.tracing.evidence import leanings_of
 from shared.protocols.answers import Answers
 from shared.randomness import stream
 from victim_service.policy.mark import Mark
@@ -65,14 +65,13 @@ def traced(case, basis, seed):
     caches = Caches(case.scratch / "checkpoints", case.encoders.folder)
     copy = copy_taught_by(Teacher(answer), pool, settings, PrivilegedInputs(), caches)
     says, best = copy.probabilities(pool.inputs[asked]), Answers.best_of(clean[asked], 5)
-    by_scores, by_labels = np.zeros((2, *says.shape))
-    residuals = residuals_of(best.scores, np.take_along_axis(says, best.labels, axis=1))
-    np.put_along_axis(by_scores, best.labels, residuals, axis=1)
-    rows = np.arange(len(says))
-    by_labels[rows, says.argmax(axis=1)] += 1
-    by_labels[rows, best.labels[:, 0]] -= 1
-    moved = (marked.argmax(axis=1) != clean.argmax(axis=1)).mean()
-    return z_of(basis[asked], by_scores, signs), z_of(basis[asked], by_labels, signs), moved
+    found = []
+    for shown in (says, np.eye(says.shape[1])[says.argmax(axis=1)]):
+        leanings = np.zeros(says.shape)
+        on_best = leanings_of(best.scores, np.take_along_axis(shown, best.labels, axis=1))
+        np.put_along_axis(leanings, best.labels, on_best, axis=1)
+        found.append(z_of(basis[asked], leanings, signs))
+    return *found, (marked.argmax(axis=1) != clean.argmax(axis=1)).mean()
 
 
 def options(parser):

@@ -34,7 +34,7 @@ Wealth = NDArray[np.float64]
 def wealth_of(marked: Marked, suspect: Floats) -> Wealth:
     """`suspect` has its scores for `marked.classes`, and zeros where it gave no answer."""
     sided = np.sign(suspect[:, 0] - suspect[:, 1])
-    on_signs = _winnings(SIGN_STAKES, residuals_of(marked.clean, suspect), marked.signs)
+    on_signs = _winnings(SIGN_STAKES, leanings_of(marked.clean, suspect), marked.signs)
     return np.add.outer(on_signs, _winnings(COIN_STAKES, sided, marked.coins)).ravel()
 
 
@@ -43,10 +43,18 @@ def _winnings(stakes: NDArray[Any], leanings: NDArray[Any], signs: NDArray[np.in
     return np.asarray((bets * signs[signs != 0] - np.log(np.cosh(bets))).sum(axis=1))
 
 
-def residuals_of(clean: Floats, suspect: Floats) -> NDArray[np.float64]:
+def leanings_of(clean: Floats, suspect: Floats) -> NDArray[np.float64]:
+    """A label alone leans too: towards its class and away from the clean label, if they differ."""
+    shown = (suspect > 0).astype(float)
+    is_label = shown.sum(axis=1, keepdims=True) == 1
+    shown[:, 0] -= 1
+    return np.where(is_label, shown, _residuals(clean, suspect))
+
+
+def _residuals(clean: Floats, suspect: Floats) -> NDArray[np.float64]:
     """The suspect's logits, less what the clean ones predict by the fit to earlier rows."""
     weights = np.sqrt(np.minimum(clean / _FULL_WEIGHT, 1)) * (clean > FAINTEST) * (suspect > 0)
-    # One score alone, such as a label's, shows no leaning.
+    # One score alone has nothing to be compared with.
     weights[np.count_nonzero(weights, axis=1) < 2] = 0
 
     def centred(scores: Floats) -> NDArray[np.float64]:

@@ -22,6 +22,7 @@ from victim_service.policy.base import key_seeds
 from victim_service.policy.mark import near_ties, signs_of
 
 BEST_CLASSES = 5
+CONTESTED_ODDS = 10
 MOST_QUERIES = 20_000
 """Of a key's first distinct ones. Each adds about as much evidence as the last."""
 
@@ -44,6 +45,10 @@ class Marked:
 
     def take(self, rows: Any) -> Marked:
         return Marked(*(values[rows] for values in vars(self).values()))
+
+    def contested(self) -> Marked:
+        """The queries on which a label alone can show the mark."""
+        return self.take((self.coins != 0) | (self.clean[:, 0] < CONTESTED_ODDS * self.clean[:, 1]))
 
 
 class MarkedLog:

@@ -59,9 +59,7 @@ class Tracer:
         first = max((c.marked for c in cases.values()), key=len)
         tried = suspect(first.inputs[: min(_FIRST_ROWS, budget)])
         if not (gave_scores := not np.isin(tried, (0, 1)).all()):
-            cases = {
-                k: _Case(case.marked.take(case.marked.coins != 0)) for k, case in cases.items()
-            }
+            cases = {key: _Case(case.marked.contested()) for key, case in cases.items()}
         left = budget - len(tried)
         with track(
             "Asking the suspect", min(left, sum(len(c.marked) for c in cases.values()))

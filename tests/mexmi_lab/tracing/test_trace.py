@@ -140,11 +140,24 @@ def made_up(rng, rows, told=0.0):
     return Marked(np.arange(rows), None, None, clean, signs, coins), suspect
 
 
+def label_of(scores):
+    return np.eye(scores.shape[1])[scores.argmax(axis=1)]
+
+
+def test_a_copy_that_shows_only_labels_is_named_by_the_signs_alone():
+    for told, named in ((0.3, [0]), (0, [])):
+        marks, suspect = made_up(np.random.default_rng(0), 1000, told)
+        marks.coins[:] = 0
+        wealth = evidence.wealth_of(marks, label_of(suspect))
+        assert evidence.accuse({0: wealth}, 1000, 1e-6).keys == named
+
+
+@pytest.mark.parametrize("shown", [np.array, label_of])
 @pytest.mark.parametrize("seed", range(5))
-def test_the_bet_is_exactly_fair_for_any_suspect(seed):
+def test_the_bet_is_exactly_fair_for_any_suspect(seed, shown):
     """Over all of the signs that the last query could have had, the winnings stay as they were."""
     marks, suspect = made_up(np.random.default_rng(seed), 6, told=0.2)
-    wealths = []
+    suspect, wealths = shown(suspect), []
     for bits in range(64):
         marks.signs[-1] = [1 if bits >> at & 1 else -1 for at in range(5)]
         marks.coins[-1] = 1 if bits >> 5 else -1
