@@ -6,7 +6,8 @@ from scipy import special
 from sklearn.tree import DecisionTreeRegressor
 
 from shared.learning import kernel_ridge
-from shared.learning.learner import Examples
+from shared.learning.learner import Examples, Learner
+from shared.learning.portfolio import Portfolio
 from shared.learning.stacking import Stack
 from shared.modalities import TableSpec
 from shared.modalities.task import Task
@@ -55,3 +56,32 @@ def test_the_kind_that_suits_the_victim_takes_over(logits, leads):
     strongest = max(model.terms, key=lambda term: term.logits(ROWS).std())
     assert isinstance(strongest, TreeTerm) == leads
     assert (model.probabilities(ROWS[200:]).argmax(1) == true[200:].argmax(1)).mean() > 0.93
+
+
+class Hesitant(Learner):
+    """Knows the victim's logits, but is wrong about this share of the rows."""
+
+    def __init__(self, logits, wrong):
+        self.logits, self.wrong = logits, wrong
+
+    def fit(self, examples, rng):
+        self.task = examples.task
+        return self
+
+    def probabilities(self, inputs):
+        logits = self.logits(inputs)
+        unlucky = inputs[:, 7] < np.quantile(ROWS[:, 7], self.wrong)
+        logits[unlucky] = np.roll(logits[unlucky], 1, axis=1) / 10
+        return special.softmax(logits, axis=1)
+
+
+@pytest.mark.parametrize(("wrong", "joins"), [(0, True), (0.1, False)])
+def test_a_slow_member_that_is_clearly_behind_stays_out_of_the_blend(wrong, joins):
+    def logits(inputs):
+        return 3 * inputs[:, :3]
+
+    answers = Answers.served(special.softmax(logits(ROWS), axis=1), 3, 3, False)
+    examples, rng = Examples.answered(TASK, ROWS, answers), np.random.default_rng(0)
+    portfolio = Portfolio(Stack((CELLS,)), (Hesitant(logits, wrong),))
+    quick = portfolio.base.fit(examples, rng)
+    assert (portfolio.finish(quick, examples, rng) is not quick) == joins
