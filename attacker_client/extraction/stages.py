@@ -19,7 +19,7 @@ SOUND_SHARES = (0.05, 0.95)
 """A threshold that passes less or more of the rows than this filters nothing."""
 FEWEST_ROWS = 30
 HELD_OUT_SHARE = 0.25
-_STANDARD_ERRORS: dict[Stage, float] = {"Pre-Filter": -2, "boosting": 0, "Post-Filter": 2}
+_STANDARD_ERRORS: dict[Stage, float] = {"Pre-Filter": -2, "boosting": 2, "Post-Filter": 2}
 """The lead that a stage needs. Trials are noisy, so each has the doubt that its record earns."""
 
 

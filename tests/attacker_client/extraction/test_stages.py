@@ -28,7 +28,7 @@ class RightOn:
         (-20, []),
         (-2, ["Pre-Filter"]),
         (0, ["Pre-Filter"]),
-        (2, ["Pre-Filter", "boosting"]),
+        (2, ["Pre-Filter"]),
         (20, ["Pre-Filter", "boosting", "Post-Filter"]),
     ],
 )
