@@ -59,6 +59,7 @@ class Case:
             self.victim.data, lab.options.data, ReadOptions(kind=self.victim.kind)
         )
         self.folder.mkdir(parents=True, exist_ok=True)
+        self.predict = looked_up(self.data, self.probabilities())
 
     def probabilities(self):
         if not (file := self.folder / "victim.npy").exists():
@@ -196,7 +197,6 @@ def cases(lab):
     """Each is served and prepared while it is in use."""
     for name in lab.options.victims:
         case = Case(lab, name)
-        case.predict = looked_up(case.data, case.probabilities())
         with (
             served(case.data.task, case.predict, case.victim.gives_everything) as url,
             tempfile.TemporaryDirectory(dir=case.folder) as scratch,

@@ -19,6 +19,7 @@ from attacker_client.extraction.loop import PrivilegedInputs
 from attacker_client.extraction.running import Caches, copy_taught_by
 from attacker_client.extraction.settings import AttackSettings
 from benchmarks import extraction
+from benchmarks.real_victims import looked_up
 from benchmarks.runs import Lab, spread
 from benchmarks.tracing import Teacher
 from mexmi_lab.tracing.evidence import leanings_of
@@ -55,10 +56,10 @@ def traced(case, basis, seed):
     pool, clean, asked = case.pool, case.predict(case.pool.inputs), []
     signs = stream(seed, "signs").choice([-1, 1], (basis.shape[1], clean.shape[1]))
     marked = softmax(np.log(clean + 1e-30) + Mark().size * basis @ signs, axis=1)
-    row_of = {name: row for row, name in enumerate(case.spec.fingerprints(pool.inputs).tolist())}
+    rows_of = looked_up(pool, np.arange(len(pool)))
 
     def answer(inputs):
-        asked.extend(rows := [row_of[name] for name in case.spec.fingerprints(inputs).tolist()])
+        asked.extend(rows := rows_of(inputs))
         return Answers.served(marked[rows].astype(np.float32), 5, 3, False)
 
     settings = AttackSettings.of("mexmi-plus", THIEF, seed=seed)

@@ -1,6 +1,5 @@
 """MExMI's three stages on trial: one that does not help on held-out paid answers stands down."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 
 from attacker_client.client.oracle import Answered
 from shared.config import StrictModel
+from shared.learning.comparison import lead_of
 from shared.learning.learner import Model
 
 Stage = Literal["Pre-Filter", "Post-Filter", "boosting"]
@@ -68,16 +68,11 @@ class Trial:
     def run(self) -> StageNote:
         if len(self.held_out) < FEWEST_ROWS:
             return untried(self.stage)
-        gains = self._agrees(self.with_it()) - self._agrees(self.without_it())
-        error = max(gains.std(), 1e-9) / math.sqrt(len(gains))
-        helps = gains.mean() > _STANDARD_ERRORS[self.stage] * error
-        return StageNote(
-            stage=self.stage, finding="gain", stood_down=not helps, figure=float(gains.mean())
-        )
-
-    def _agrees(self, copy: Model) -> NDArray[np.float64]:
-        says = copy.probabilities(self.held_out.inputs).argmax(axis=1)
-        return np.asarray(says == self.held_out.answers.labels[:, 0], np.float64)
+        inputs = self.held_out.inputs
+        with_it, without_it = (c().probabilities(inputs) for c in (self.with_it, self.without_it))
+        gain, error = lead_of(with_it, without_it, self.held_out.answers)
+        helps = gain > _STANDARD_ERRORS[self.stage] * error
+        return StageNote(stage=self.stage, finding="gain", stood_down=not helps, figure=gain)
 
 
 def untried(stage: Stage) -> StageNote:

@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from shared.learning.comparison import lead_of
 from shared.learning.ensemble import BlendedModel
 from shared.learning.learner import Examples, Learner, Model, StagedLearner
 from shared.learning.stacking import LEAST_SHARE, Stack, best_weights
 from shared.models.runtimes.blend import logits_of
-from shared.protocols.answers import Floats
 
 VALIDATION_SHARE = 0.15
 MIN_ROWS = 100
@@ -45,7 +45,9 @@ class Portfolio(StagedLearner):
             if base.draft is not base:
                 first = base.fit(_without_scores(training) if on_labels else training, rng)
             vote = first.probabilities(validation.inputs)
-            if _is_clearly_worse(vote, votes[0], validation):
+            behind, error = lead_of(votes[0], vote, validation.answers)
+            # Such a member can still fit foreign rows' scores, and so win weight that does harm.
+            if behind > 2 * error:
                 continue
             votes.append(vote)
             everything = _without_scores(examples) if on_labels else examples
@@ -88,13 +90,6 @@ def _split(examples: Examples, rng: np.random.Generator) -> list[Examples]:
 
 def _without_scores(examples: Examples) -> Examples:
     return replace(examples, answers=examples.answers.label_only())
-
-
-def _is_clearly_worse(vote: Floats, rival: Floats, examples: Examples) -> bool:
-    """Such a member can still fit the scores of foreign rows, and so win weight that does harm."""
-    labels = examples.answers.labels[:, 0]
-    losses = (rival.argmax(axis=1) == labels).astype(int) - (vote.argmax(axis=1) == labels)
-    return bool(losses.mean() > 2 * losses.std() / np.sqrt(len(losses)))
 
 
 def _agreement(model: Model, examples: Examples) -> float:
