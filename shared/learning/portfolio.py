@@ -9,6 +9,7 @@ from shared.learning.ensemble import BlendedModel
 from shared.learning.learner import Examples, Learner, Model, StagedLearner
 from shared.learning.stacking import LEAST_SHARE, Stack, best_weights
 from shared.models.runtimes.blend import logits_of
+from shared.protocols.answers import Floats
 
 VALIDATION_SHARE = 0.15
 MIN_ROWS = 100
@@ -36,15 +37,14 @@ class Portfolio(StagedLearner):
         validation, training = _split(examples, rng)
         rival = self.stack.fit(training, rng)
         members, votes = [model], [rival.probabilities(validation.inputs)]
-        hopeless = _agreement(rival, validation) - HOPELESS_GAP
+        hopeless = _agreement(votes[0], validation) - HOPELESS_GAP
         for learner in self.slow:
-            draft, on_labels = _best_draft(learner, training, validation, rng)
-            if _agreement(draft, validation) < hopeless:
+            first, on_labels, vote = _best_draft(learner, training, validation, rng)
+            if _agreement(vote, validation) < hopeless:
                 continue
-            first, base = draft, learner.base
-            if base.draft is not base:
+            if (base := learner.base).draft is not base:
                 first = base.fit(_without_scores(training) if on_labels else training, rng)
-            vote = first.probabilities(validation.inputs)
+                vote = first.probabilities(validation.inputs)
             behind, error = lead_of(votes[0], vote, validation.answers)
             # Such a member can still fit foreign rows' scores, and so win weight that does harm.
             if behind > 2 * error:
@@ -71,14 +71,16 @@ def _finish_alone(
 
 def _best_draft(
     learner: Learner, training: Examples, validation: Examples, rng: np.random.Generator
-) -> tuple[Model, bool]:
-    """Suspect scores must prove better than labels alone. Also returns whether they did not."""
-    ways = [True, False] if training.look_perturbed else [False]
-    drafts = [
-        (learner.base.draft.fit(_without_scores(training) if way else training, rng), way)
-        for way in ways
-    ]
-    return max(drafts, key=lambda draft: _agreement(draft[0], validation))
+) -> tuple[Model, bool, Floats]:
+    """Suspect scores must prove better than labels alone.
+
+    Also returns whether they did not, and the draft's answers to the validation rows.
+    """
+    drafts = []
+    for on_labels in [True, False] if training.look_perturbed else [False]:
+        draft = learner.base.draft.fit(_without_scores(training) if on_labels else training, rng)
+        drafts.append((draft, on_labels, draft.probabilities(validation.inputs)))
+    return max(drafts, key=lambda draft: _agreement(draft[2], validation))
 
 
 def _split(examples: Examples, rng: np.random.Generator) -> list[Examples]:
@@ -92,6 +94,5 @@ def _without_scores(examples: Examples) -> Examples:
     return replace(examples, answers=examples.answers.label_only())
 
 
-def _agreement(model: Model, examples: Examples) -> float:
-    says = model.probabilities(examples.inputs).argmax(axis=1)
-    return float((says == examples.answers.labels[:, 0]).mean())
+def _agreement(vote: Floats, examples: Examples) -> float:
+    return float((vote.argmax(axis=1) == examples.answers.labels[:, 0]).mean())
