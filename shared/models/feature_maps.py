@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -23,6 +23,7 @@ _TERMS: dict[str, dict[str, Any]] = {
     "words": {"ngram_range": (1, 1)},
     "characters": {"analyzer": "char_wb", "ngram_range": (3, 5)},
 }
+NEIGHBOURS, NEIGHBOURS_WEIGHT = 10, 1.5
 _EDGE_SIDE, _EDGE_CELL, _EDGE_DIRECTIONS = 32, 4, 12
 
 
@@ -33,6 +34,8 @@ class FeatureMap:
     statistics: Floats
     """Each term's inverse document frequency, or else the mean vector."""
     encoder: Encoder | None = None
+    neighbours: Floats | None = None
+    """Unlabelled rows' vectors. An input is drawn to the nearest, which tend to share its class."""
 
     @classmethod
     def fit(
@@ -45,20 +48,38 @@ class FeatureMap:
             statistics = raw.mean(axis=0)
         return cls(kind, spec, statistics.astype(np.float32), encoder)
 
+    def among(self, unlabelled: Inputs) -> Self:
+        return replace(self, neighbours=self(unlabelled))
+
     def __repr__(self) -> str:
-        return f"FeatureMap({self.encoder or self.kind}, {content_key(self.statistics)})"
+        fitted = content_key(self.statistics, self.neighbours)
+        return f"FeatureMap({self.encoder or self.kind}, {fitted})"
 
     def __call__(self, inputs: Inputs) -> Vectors:
+        return self.scaled(_raw(self.kind, self.spec, inputs, self.encoder))
+
+    def scaled(self, raw: Vectors) -> Vectors:
         from sklearn.preprocessing import normalize
 
-        raw = _raw(self.kind, self.spec, inputs, self.encoder)
         if sparse.issparse(raw):
             raw.data = (1 + np.log(raw.data)) * self.statistics[raw.indices]
             return normalize(raw)
         centred = raw - self.statistics
         if self.kind == "cells":  # A constant keeps a row's distance from the centre.
             centred = np.c_[centred, np.full(len(raw), len(raw.T) ** 0.25, np.float32)]
-        return normalize(centred)
+        vectors = normalize(centred)
+        if self.neighbours is None:
+            return vectors
+        return normalize(vectors + NEIGHBOURS_WEIGHT * _mean_of_nearest(vectors, self.neighbours))
+
+
+def _mean_of_nearest(vectors: Floats, others: Floats) -> Floats:
+    from sklearn.neighbors import NearestNeighbors
+
+    search = NearestNeighbors(n_neighbors=min(NEIGHBOURS, len(others)), algorithm="brute")
+    return (
+        np.asarray(search.fit(others).kneighbors_graph(vectors) @ others, "f") / search.n_neighbors
+    )
 
 
 def similarities(first: Vectors, second: Vectors) -> Floats:

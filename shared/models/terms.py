@@ -33,13 +33,18 @@ class KernelTerm:
     """`[kernels, support rows, classes]`."""
 
     def logits(self, inputs: Inputs) -> Floats:
-        cosines = similarities(self.features(inputs), self.support)
+        return self.logits_at(self.features(inputs))
+
+    def logits_at(self, vectors: Vectors) -> Floats:
+        cosines = similarities(vectors, self.support)
         pairs = zip(self.sharpness, self.coefficients, strict=True)
         return np.asarray(sum(kernel(cosines, sharpness) @ each for sharpness, each in pairs))
 
     def arrays(self) -> Arrays:
         parts = ("data", "indices", "indptr") if sparse.issparse(self.support) else ()
         support = {part: getattr(self.support, part) for part in parts} or {"dense": self.support}
+        if self.features.neighbours is not None:
+            support["neighbours"] = self.features.neighbours
         return support | {
             "statistics": self.features.statistics,
             "sharpness": self.sharpness,
@@ -48,7 +53,7 @@ class KernelTerm:
 
     @classmethod
     def of(cls, arrays: Arrays, kind: FeatureKind, spec: Modality, encoder: Encoder | None) -> Self:
-        features = FeatureMap(kind, spec, arrays["statistics"], encoder)
+        features = FeatureMap(kind, spec, arrays["statistics"], encoder, arrays.get("neighbours"))
         if (support := arrays.get("dense")) is None:
             shape = len(arrays["indptr"]) - 1, len(features.statistics)
             support = sparse.csr_matrix(

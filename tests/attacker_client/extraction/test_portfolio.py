@@ -58,6 +58,8 @@ def test_an_encoder_makes_the_copy_cheap_and_foreign_rows_are_avoided(encoder, t
     later = pool.rows(Journal(tmp_path / "with").pool_ids(100)[25:])
     assert (topics[later] < 4).mean() > 0.75
 
+    assert len(list(tmp_path.glob("with/copy/**/encoder.onnx"))) == 1
+
     # The copy needs nothing but its own folder, and a server that has no torch.
     moved = shutil.move(tmp_path / "with/copy", tmp_path / "moved")
     shutil.rmtree(tmp_path / "with")

@@ -11,6 +11,7 @@ from shared.learning.portfolio import Portfolio
 from shared.learning.stacking import Stack
 from shared.modalities import TableSpec
 from shared.modalities.task import Task
+from shared.models.bundle import Bundle
 from shared.models.feature_maps import FeatureMap, similarities
 from shared.models.terms import TreeTerm, kernel
 from shared.protocols.answers import Answers
@@ -85,3 +86,17 @@ def test_a_slow_member_that_is_clearly_behind_stays_out_of_the_blend(wrong, join
     portfolio = Portfolio(Stack((CELLS,)), (Hesitant(logits, wrong),))
     quick = portfolio.base.fit(examples, rng)
     assert (portfolio.finish(quick, examples, rng) is not quick) == joins
+
+
+def test_unlabelled_neighbours_help_few_answers_and_are_kept_with_the_copy(tmp_path):
+    rng, fidelities = np.random.default_rng(0), []
+    clusters = rng.integers(12, size=3000)
+    rows = (rng.normal(size=(12, 8))[clusters] + rng.normal(0, 0.45, (3000, 8))).astype("f")
+    plain = FeatureMap.fit("cells", TASK.inputs, rows[:2000])
+    for features in (plain, plain.among(rows[:2000])):
+        model = Stack((features,)).fit(Examples.labelled(TASK, rows[:60], clusters[:60] % 3), rng)
+        found = model.probabilities(rows[2000:])
+        fidelities.append((found.argmax(axis=1) == clusters[2000:] % 3).mean())
+    assert fidelities[1] > fidelities[0] + 0.01
+    model.save_bundle(tmp_path)
+    assert np.allclose(Bundle(tmp_path).probabilities(rows[2000:]), found, atol=1e-5)
