@@ -21,7 +21,7 @@ ATTACKERS = {
     "pre-filter": {},
     "both-filters": {},
     "mexmi-paper": {},
-    "shadow": {"preset": "mexmi-paper", "scorer": "shadow"},
+    "shadow": {"preset": "mexmi-paper", "scorer": {"kind": "shadow", "epochs": 80}},
     "ideal": {},
 }
 NAMES = {"random": "Random", "baseline": "ActiveThief", "mexmi": "MExMI", "ideal": "Ideal"}

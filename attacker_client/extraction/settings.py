@@ -95,7 +95,7 @@ class AttackSettings(StrictModel):
         if isinstance(self.network, Classical):
             needs_network = {
                 f"the strategy {self.strategy.kind}": self.strategy.needs_gradients,
-                "few_shot": self.scorer.needs_network,
+                "a shadow's few_shot or epochs": self.scorer.needs_network,
             }
             if names := [name for name, needs in needs_network.items() if needs]:
                 raise ValueError(f"{names[0]} needs a neural network, not {self.network.kind}")
@@ -144,7 +144,9 @@ class AttackSettings(StrictModel):
         """A preset laid over `defaults`, with `changes` laid over both."""
         if preset not in PRESETS:
             raise InputError(f"There is no preset '{preset}'; choose from {', '.join(PRESETS)}.")
-        return parse(cls, defaults | PRESETS[preset] | changes, subject)
+        # Entropy favours the foreign rows that slip through the Pre-Filter, and margins less so.
+        fallback = {"strategy": "margin"} if preset == "mexmi" else {}
+        return parse(cls, fallback | defaults | PRESETS[preset] | changes, subject)
 
     @property
     def stages_on_trial(self) -> bool:

@@ -49,7 +49,10 @@ class Toolkit:
         slow = [self._network()] if "network" in chosen else []
         if "fine-tuning" in chosen:
             slow.append(FineTuning(self._encoded, settings.effort, self._names, self._cache))
-        features = self._encoded + tuple(each.among(self._sample) for each in self._encoded)
+        features = self._encoded
+        # On photographs of many rare classes, neighbours validate well and then do harm.
+        if self._spec.kind == "text":
+            features += tuple(each.among(self._sample) for each in self._encoded)
         features += self._plain if "kernels" in chosen else ()
         stack = Stack(features, with_trees="trees" in chosen) if features else None
         return Portfolio(stack, tuple(slow))

@@ -4,9 +4,11 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
+from pydantic import Field, PositiveInt
 
 from attacker_client.scorers.base import BaseScorer, FittedScorer, MembershipVerdicts, ScorerContext
 from attacker_client.strategies import Knowledge
+from shared.config import is_unset
 from shared.learning.learner import Examples
 from shared.learning.supervised import NetworkLearner
 from shared.protocols.answers import Answers, Floats, Indices
@@ -22,10 +24,12 @@ class Shadow(BaseScorer):
     kind: Literal["shadow"] = "shadow"
     few_shot: Literal["none", "augmented", "transferred"] = "none"
     """How to make up for few examples: double them with rich augmentation, or use a donor."""
+    epochs: PositiveInt | None = Field(None, exclude_if=is_unset)
+    """Left out: the copy's. A shadow imitates a victim best when its loss is as low."""
 
     @property
     def needs_network(self) -> bool:
-        return self.few_shot != "none"
+        return self.few_shot != "none" or self.epochs is not None
 
     @property
     def needs_donor(self) -> bool:
@@ -46,9 +50,11 @@ class Shadow(BaseScorer):
         examples, learner = Examples.labelled(task, inputs, labels), context.learner
         if self.needs_network:
             assert isinstance(learner, NetworkLearner)
+            if self.epochs:
+                learner = replace(learner, recipe=learner.recipe.replace(epochs=self.epochs))
             if self.needs_donor:
                 learner = replace(learner, donor=context.donor)
-            else:
+            elif self.few_shot == "augmented":
                 examples = examples.take(np.tile(np.arange(len(examples)), 2))
                 learner = replace(learner, recipe=learner.recipe.replace(augmentation="rich"))
         shadow = learner.fit(examples, rng)

@@ -50,6 +50,10 @@ def _device(name: str) -> torch.device:
         problem = _problem_with(card)
     if problem is None:
         torch.use_deterministic_algorithms(True, warn_only=True)
+        # With `warn_only`, these would stay in use, and their gradients vary too.
+        torch.backends.cuda.enable_cudnn_sdp(False)
+        torch.backends.cuda.enable_flash_sdp(False)
+        torch.backends.cuda.enable_mem_efficient_sdp(False)
         return card
     if name != "auto":
         raise InputError(f"The device {name} cannot be used ({problem}); pass --device cpu.")
