@@ -84,7 +84,7 @@ def test_cells_at_a_url_keep_their_folders_and_so_their_paid_answers():
         splits=scenario.splits.replace(victim=None),
         attackers={
             "random": {},
-            "mexmi": {},
+            "mexmi": {"strategy": "entropy"},
             "mexmi-plus": {"strategy": "random"},
         },
         ml_leaks=True,

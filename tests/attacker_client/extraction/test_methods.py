@@ -82,7 +82,11 @@ def test_a_shadow_tells_confident_answers_from_doubtful_ones(victim, pool, truth
     initial = Answered(pool.inputs[rows], rows, answers[rows])
     learner = NetworkLearner(network, FastRecipe(min_steps=150))
     start = ScorerContext(pool, initial, Answers.join([]), learner, 0, donor)
-    scores = Shadow(few_shot=few_shot).build(start).of_victim(answers).scores
+    shadow = Shadow(few_shot=few_shot).build(start)
+    if few_shot == "none":
+        longer = Shadow(epochs=300).build(start)
+        assert longer.training_outputs.max(1).mean() > shadow.training_outputs.max(1).mean()
+    scores = shadow.of_victim(answers).scores
     assert (
         scores[truth.pool_origins == Origin.MEMBER].mean()
         > scores[truth.pool_origins == Origin.FOREIGN].mean() + 0.15

@@ -6,6 +6,7 @@ import pytest
 import mexmi_lab
 from attacker_client.client.journal import Journal
 from attacker_client.client.oracle import Answered
+from attacker_client.extraction.settings import AttackSettings
 from attacker_client.extraction.stages import Trial, unsound_threshold
 from shared.datasets.pool import Pool
 from shared.files import read_array
@@ -97,3 +98,11 @@ def test_with_labels_alone_the_pre_filter_stands_down(victim, pool, tmp_path):
         outcome = run(server.url, API_KEY, pool, tmp_path / "run", budget=100)
     (note,) = (note for note in outcome.stages if note.stage == "Pre-Filter")
     assert (note.finding, note.stood_down) == ("no scores", True)
+
+
+def test_mexmi_chooses_by_margin_unless_told_otherwise_and_the_papers_form_by_entropy():
+    def strategy(preset, **defaults):
+        return AttackSettings.of(preset, {"budget": 100} | defaults).strategy.kind
+
+    assert [strategy("mexmi"), strategy("mexmi-paper")] == ["margin", "entropy"]
+    assert strategy("mexmi", strategy="k-center") == "k-center"
