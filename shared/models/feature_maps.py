@@ -77,9 +77,8 @@ def _mean_of_nearest(vectors: Floats, others: Floats) -> Floats:
     from sklearn.neighbors import NearestNeighbors
 
     search = NearestNeighbors(n_neighbors=min(NEIGHBOURS, len(others)), algorithm="brute")
-    return (
-        np.asarray(search.fit(others).kneighbors_graph(vectors) @ others, "f") / search.n_neighbors
-    )
+    totals = search.fit(others).kneighbors_graph(vectors) @ others
+    return np.asarray(totals / search.n_neighbors, np.float32)
 
 
 def similarities(first: Vectors, second: Vectors) -> Floats:
