@@ -36,6 +36,10 @@ PRESETS: dict[str, dict[str, Any]] = {
     "t-rnd": {"strategy": "t-rnd", "initial": 100},
 }
 
+# Entropy favours the foreign rows that slip through the Pre-Filter, and margins less so.
+PREFERENCES: dict[str, dict[str, Any]] = {"mexmi": {"strategy": "margin"}}
+"""What a preset takes where a scenario's `[attack]` is silent."""
+
 
 class AttackSettings(StrictModel):
     budget: int = Field(ge=1, le=10**8)
@@ -144,9 +148,8 @@ class AttackSettings(StrictModel):
         """A preset laid over `defaults`, with `changes` laid over both."""
         if preset not in PRESETS:
             raise InputError(f"There is no preset '{preset}'; choose from {', '.join(PRESETS)}.")
-        # Entropy favours the foreign rows that slip through the Pre-Filter, and margins less so.
-        fallback = {"strategy": "margin"} if preset == "mexmi" else {}
-        return parse(cls, fallback | defaults | PRESETS[preset] | changes, subject)
+        preferred = PREFERENCES.get(preset, {})
+        return parse(cls, preferred | defaults | PRESETS[preset] | changes, subject)
 
     @property
     def stages_on_trial(self) -> bool:

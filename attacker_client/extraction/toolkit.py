@@ -3,6 +3,7 @@
 from functools import cached_property
 
 from attacker_client.extraction.settings import AttackSettings
+from attacker_client.strategies.relevance import rows_compared
 from shared.datasets.pool import Pool
 from shared.learning.distillation import Distillation, SelfTraining
 from shared.learning.encoder_cache import EncoderCache
@@ -72,7 +73,8 @@ class Toolkit:
 
     @cached_property
     def _encoded(self) -> tuple[FeatureMap, ...]:
-        encoders = (self._cache.remembering(n, self._spec, self._pool.inputs) for n in self._names)
+        rows = rows_compared(self._pool)
+        encoders = (self._cache.remembering(name, self._spec, *rows) for name in self._names)
         return tuple(FeatureMap.fit("encoder", self._spec, self._sample, each) for each in encoders)
 
     @cached_property

@@ -8,7 +8,7 @@ import numpy as np
 
 from attacker_client.client.oracle import Queries
 from attacker_client.strategies.base import BaseStrategy, Knowledge, Similarity
-from attacker_client.strategies.relevance import relevance
+from attacker_client.strategies.relevance import relevance, two_groups, unlike_outsiders
 from shared.datasets.pool import Pool
 from shared.learning.ranking import highest
 from shared.modalities import Inputs, Modality, TableSpec
@@ -33,7 +33,7 @@ class Coverage(BaseStrategy):
     def first_rows(
         self, pool: Pool, similarity: Similarity, count: int, rng: np.random.Generator
     ) -> Indices:
-        rows = rng.permutation(len(pool))[: max(pool.affordable(COVERED_ROWS), 2 * count)]
+        rows = _sample(pool, np.arange(len(pool)), similarity, COVERED_ROWS, count, rng)
         weights = np.ones(len(rows), np.float32)
         return rows[cover(pool.inputs[rows], weights, pool.inputs[:0], similarity, count)]
 
@@ -48,23 +48,57 @@ class Coverage(BaseStrategy):
     ) -> Queries:
         pool, held = knowledge.pool, knowledge.held
         is_covering = len(held) < knowledge.budget // 2
-        size = max(pool.affordable(COVERED_ROWS if is_covering else MAX_SCORED), 2 * count)
-        if len(rows := rng.permutation(candidates)[:size]):
+        size = COVERED_ROWS if is_covering else MAX_SCORED
+        if len(rows := _sample(pool, candidates, knowledge.similarity, size, count, rng)):
             inputs = pool.inputs[rows]
         else:
-            inputs = crossed(pool.inputs, size, rng)
+            inputs = crossed(pool.inputs, max(pool.affordable(size), 2 * count), rng)
         weights = relevance(knowledge, inputs, rng)
-        shortlist = np.arange(len(inputs))
-        if not is_covering:
-            doubt = -_margins(knowledge.copy.probabilities(inputs)) / weights
-            length = min(SHORTLIST_ROUNDS * count, max(COVERED_ROWS, 2 * count))
-            shortlist = rng.permutation(highest(doubt, length, rng))
-        chosen = shortlist[
-            cover(inputs[shortlist], weights[shortlist], held.inputs, knowledge.similarity, count)
-        ]
+        sides = np.zeros(len(inputs), bool)
+        # Either side may be the foreign one, so each gets the share that chance would give it.
+        if weights.min() == 1 and not isinstance(pool.task.inputs, TableSpec):
+            sides = two_groups(inputs, knowledge.similarity)
+        share, parts = round(count * sides.mean()), []
+        for group, wanted in (
+            (np.flatnonzero(sides), share),
+            (np.flatnonzero(~sides), count - share),
+        ):
+            if not (wanted and len(group)):
+                continue
+            if not is_covering:
+                group = group[_hardest(knowledge, inputs[group], weights[group], wanted, rng)]
+            parts.append(
+                group[
+                    cover(inputs[group], weights[group], held.inputs, knowledge.similarity, wanted)
+                ]
+            )
+        chosen = np.concatenate(parts)
         return (
             Queries.from_pool(pool, rows[chosen]) if len(rows) else Queries.made_up(inputs[chosen])
         )
+
+
+def _sample(
+    pool: Pool,
+    candidates: Indices,
+    similarity: Similarity,
+    size: int,
+    count: int,
+    rng: np.random.Generator,
+) -> Indices:
+    """Up to `size` shuffled rows to choose `count` from."""
+    rows = rng.permutation(candidates)[: max(pool.affordable(MAX_SCORED), 2 * count)]
+    kept = unlike_outsiders(pool, rows, similarity, count, rng)
+    return kept[: max(pool.affordable(size), 2 * count)]
+
+
+def _hardest(
+    knowledge: Knowledge, inputs: Inputs, weights: Floats, count: int, rng: np.random.Generator
+) -> Indices:
+    """A shuffled shortlist to choose `count` from."""
+    doubt = -_margins(knowledge.copy.probabilities(inputs)) / weights
+    length = min(SHORTLIST_ROUNDS * count, max(COVERED_ROWS, 2 * count))
+    return rng.permutation(highest(doubt, length, rng))
 
 
 def cover(

@@ -1,15 +1,50 @@
-"""Telling foreign rows from the victim's own kind, by where in the pool it is unsure."""
+"""Telling foreign rows from the victim's own kind. Coverage and margins would both favour them."""
+
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from attacker_client.strategies.base import Knowledge
+from attacker_client.strategies.base import Knowledge, Similarity
+from shared.datasets.pool import Pool
+from shared.learning.ranking import highest
 from shared.modalities import Inputs, TableSpec
-from shared.protocols.answers import Floats
+from shared.protocols.answers import Floats, Indices
 
 FOREIGN_WEIGHT = 0.1
 MIN_SEPARATION = 0.75
 """One bell curve gives 0.64, and two distinct groups give nearly 1."""
-MAX_ANSWERS = 1000
+MAX_FITTED = 1000
+OUTSIDERS_COMPARED = 300
+OUTSIDERS_PASSED = 0.05
+LANDMARKS = 300
+
+
+def rows_compared(pool: Pool) -> list[Inputs]:
+    """All that an attack needs the features of: the pool, then any outsiders."""
+    if pool.outsiders is None:
+        return [pool.inputs]
+    return [pool.inputs, pool.outsiders[:OUTSIDERS_COMPARED]]
+
+
+def unlike_outsiders(
+    pool: Pool, rows: Indices, similarity: Similarity, at_least: int, rng: np.random.Generator
+) -> Indices:
+    """Those of the shuffled `rows` that it can tell from the declared outsiders, in their order.
+
+    If it can tell few of them, all are kept.
+    """
+    if pool.outsiders is None or len(rows) <= at_least:
+        return rows
+    inputs, outsiders = pool.inputs[rows], pool.outsiders[:OUTSIDERS_COMPARED]
+    known = np.concatenate([inputs[:MAX_FITTED], outsiders])
+    fitted = len(known) - len(outsiders)
+    held_out, scores = _regression(similarity, known, np.arange(len(known)) < fitted, inputs)
+    scores[:fitted] = held_out[:fitted]
+    passed = int((scores > np.quantile(held_out[fitted:], 1 - OUTSIDERS_PASSED)).sum())
+    if passed < 2 * OUTSIDERS_PASSED * len(rows):
+        return rows
+    return rows[np.sort(highest(scores, max(passed, at_least), rng))]
 
 
 def relevance(knowledge: Knowledge, inputs: Inputs, rng: np.random.Generator) -> Floats:
@@ -19,14 +54,33 @@ def relevance(knowledge: Knowledge, inputs: Inputs, rng: np.random.Generator) ->
     is_boundary = len(task.classes) == 2 or isinstance(task.inputs, TableSpec)
     if is_boundary or held.answers.are_labels_only or len(inputs) < 2:
         return np.ones(len(inputs), np.float32)
-    rows = rng.permutation(len(held))[:MAX_ANSWERS]
+    rows = rng.permutation(len(held))[:MAX_FITTED]
     known, confidence = held.inputs[rows], held.answers.scores[rows, 0]
-    gram = np.exp(knowledge.similarity(known, known) - 1) + np.eye(len(rows))
-    coefficients = np.linalg.solve(gram, confidence - confidence.mean())
-    expected = np.exp(knowledge.similarity(inputs, known) - 1) @ coefficients.astype(np.float32)
+    _, expected = _regression(knowledge.similarity, known, confidence, inputs)
     threshold, separation = _best_split(expected)
     is_foreign = (expected <= threshold) & (separation > MIN_SEPARATION)
     return np.asarray(np.where(is_foreign, FOREIGN_WEIGHT, 1), np.float32)
+
+
+def two_groups(inputs: Inputs, similarity: Similarity) -> NDArray[np.bool_]:
+    """The sides of the shuffled inputs' widest split, which foreign rows tend to have one of."""
+    if len(inputs) < 2:
+        return np.zeros(len(inputs), bool)
+    near = similarity(inputs, inputs[:LANDMARKS])
+    near -= near.mean(axis=0)
+    along = near @ np.linalg.eigh(near.T @ near).eigenvectors[:, -1]
+    return np.asarray(along > _best_split(along)[0])
+
+
+def _regression(
+    similarity: Similarity, known: Inputs, values: NDArray[Any], inputs: Inputs
+) -> tuple[Floats, Floats]:
+    """Kernel ridge predictions, less the mean: of each known row without it, and of `inputs`."""
+    centred = values - values.mean()
+    inverse = np.linalg.inv(np.exp(similarity(known, known) - 1) + np.eye(len(known)))
+    coefficients = (inverse @ centred).astype(np.float32)
+    held_out = centred - coefficients / inverse.diagonal()
+    return held_out.astype(np.float32), np.exp(similarity(inputs, known) - 1) @ coefficients
 
 
 def _best_split(values: Floats) -> tuple[float, float]:

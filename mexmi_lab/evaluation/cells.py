@@ -17,6 +17,7 @@ from attacker_client.extraction.loop import PrivilegedInputs
 from attacker_client.extraction.records import COPY_FOLDER
 from attacker_client.extraction.running import Caches, attack, code_of
 from attacker_client.extraction.settings import AttackSettings
+from attacker_client.strategies.relevance import rows_compared
 from mexmi_lab.auditing import running
 from mexmi_lab.evaluation import honest
 from mexmi_lab.preparation.donors import donor_for
@@ -262,7 +263,7 @@ def _supply_attacker(
     pool, truth = Pool.read(prepared / POOL), Truth.read(prepared / TRUTH)
     lasting, own = EncoderCache(models / ENCODERS), EncoderCache(prepared / ENCODERS)
     for name in names:
-        lasting.remembering(name, pool.task.inputs, pool.inputs, truth.test_inputs)
+        lasting.remembering(name, pool.task.inputs, *rows_compared(pool), truth.test_inputs)
         lasting.lend(name, pool.task.inputs, own)
 
 

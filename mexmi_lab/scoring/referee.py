@@ -199,6 +199,9 @@ class Referee:
             "was allowed no public encoder, so a real thief may do better": bool(
                 settings.distil and kind != "table" and not encoders
             ),
+            "knew a sample of the foreign data, and avoided pool rows like it": (
+                settings.strategy.kind == "coverage" and self.pool.outsiders is not None
+            ),
             "was told which inputs are members, as no real attacker is": settings.ideal,
             "was given a model trained on the foreign data's labels": settings.scorer.needs_donor,
             "started from a pretrained model": isinstance(settings.network, Pretrained),

@@ -9,6 +9,7 @@ import pytest
 import mexmi_lab
 from attacker_client.client.journal import Journal
 from attacker_client.strategies.coverage import cover
+from attacker_client.strategies.relevance import unlike_outsiders
 from shared.datasets.pool import Pool
 from shared.learning.encoder_cache import EncoderCache
 from shared.modalities import TableSpec
@@ -66,6 +67,40 @@ def test_an_encoder_makes_the_copy_cheap_and_foreign_rows_are_avoided(encoder, t
     with Server(moved, tmp_path) as server:
         reply = server.infer(texts(np.arange(4), 2), API_KEY, binary=False).json()
     assert np.reshape(reply["outputs"][0]["data"], (4, -1))[:, 0].tolist() == [0, 1, 2, 3]
+
+
+def own_share(folder, encoder, outsiders):
+    """Of label-only queries, from a pool whose own third is far more alike than the rest."""
+    rng = np.random.default_rng(0)
+    foreign = np.array(
+        [" ".join(rng.choice(WORDS[4 * WORDS_A_TOPIC :], 3)) for _ in range(900)], object
+    )
+    inputs = np.concatenate([texts(np.arange(300) % 4, 0), foreign[:600]])
+    pool = Pool.of(TOPICS, inputs, foreign[600:] if outsiders else None)
+    attack_topics(
+        folder, pool, encoders=[encoder], learners=["encoders"], labels_only=True, budget=200
+    )
+    return (pool.rows(Journal(folder).pool_ids(200)) < 300).mean()
+
+
+def test_with_labels_alone_foreign_rows_get_no_more_than_their_share(encoder, tmp_path):
+    assert own_share(tmp_path, encoder, outsiders=False) > 0.28
+
+
+def test_declared_outsiders_keep_it_from_foreign_rows(encoder, tmp_path):
+    assert own_share(tmp_path, encoder, outsiders=True) > 0.85
+
+
+def test_outsiders_that_are_like_the_pool_rule_out_no_row():
+    columns = [{"kind": "number", "name": f"x{n}", "centre": 0, "scale": 1} for n in range(8)]
+    task, rng = (
+        Task(classes=("a", "b"), inputs=TableSpec(columns=columns)),
+        np.random.default_rng(0),
+    )
+    points = rng.normal(size=(1800, 8)).astype(np.float32)
+    points /= np.linalg.norm(points, axis=1, keepdims=True)
+    pool, rows = Pool.of(task, points[:1500], points[1500:]), rng.permutation(1500)
+    assert (unlike_outsiders(pool, rows, lambda a, b: a @ b.T, 10, rng) == rows).all()
 
 
 @pytest.mark.slow
