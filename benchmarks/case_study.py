@@ -23,14 +23,7 @@ ATTACKERS = {
     "mexmi-paper": {},
     "shadow": {"preset": "mexmi-paper", "scorer": {"kind": "shadow", "epochs": 80}},
     "ideal": {},
-    "mexmi-entropy": {"preset": "mexmi", "strategy": "entropy"},
     "filter-margin": {"preset": "pre-filter", "strategy": "margin"},
-    "filter-random": {"preset": "pre-filter", "strategy": "random"},
-    "wide-filter-margin": {
-        "preset": "pre-filter",
-        "strategy": "margin",
-        "scorer": {"kind": "unsupervised", "shortlist_tolerance": 0.4},
-    },
 }
 NAMES = {"random": "Random", "baseline": "ActiveThief", "mexmi": "MExMI", "ideal": "Ideal"}
 CASES = {

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
+from operator import add
 
 import numpy as np
 
@@ -86,12 +87,11 @@ class Filters:
             return None
         if not self._is_tried(last.held):
             return untried("boosting")
-        first, second = self._rounds[:2]
-        plain = self._job(self._examples(first, False))
-        members = self.unlabelled(replace(last, held=first + second, copy=self._cache.model(plain)))
-        examples = replace(plain.examples, unlabelled=members)
-        boosted = TrainingJob(self._learner, examples, plain.seed, ("trial", "boost"), plain)
-        return Trial("boosting", self._model(boosted), self._model(plain), second).run()
+        # Its gain shrinks as answers grow, so one on few must be shown again on nearly all.
+        note = self._boost_trial(last, 1)
+        if note.stood_down or len(self._rounds) == 2:
+            return note
+        return self._boost_trial(last, len(self._rounds) - 1)
 
     def examples(self, held: Answered) -> Examples:
         note = self.post_filter_note(held)
@@ -115,6 +115,15 @@ class Filters:
 
     def _is_tried(self, held: Answered) -> bool:
         return self._settings.stages_on_trial and len(held) > len(self._rounds[0])
+
+    def _boost_trial(self, last: Knowledge, rounds: int) -> StageNote:
+        """Learns from that many rounds, and is judged on the next."""
+        earlier, following = reduce(add, self._rounds[:rounds]), self._rounds[rounds]
+        plain = self._job(self._examples(earlier, False))
+        known = replace(last, held=earlier + following, copy=self._cache.model(plain))
+        examples = replace(plain.examples, unlabelled=self.unlabelled(known))
+        boosted = TrainingJob(self._learner, examples, plain.seed, ("trial", "boost"), plain)
+        return Trial("boosting", self._model(boosted), self._model(plain), following).run()
 
     @cached_property
     def _post_filter_trial(self) -> StageNote:

@@ -134,6 +134,7 @@ class ExtractionLoop:
             settings.seed,
             self._privileged.donor,
             is_filter=settings.pre_filter or settings.boost,
+            as_published=not settings.stages_on_trial,
         )
         return Filters(settings, context, self._answered, self._learner, self._cache)
 

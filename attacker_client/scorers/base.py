@@ -56,6 +56,8 @@ class ScorerContext:
     """Weights of a network trained on other data."""
     is_filter: bool = True
     """Whether the copy's verdicts steer the attack, or are only written down."""
+    as_published: bool = True
+    """Whether the Pre-Filter must keep to the paper's score."""
 
 
 class FittedScorer(ABC):

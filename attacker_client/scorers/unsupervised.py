@@ -4,11 +4,17 @@ from typing import Literal
 
 import numpy as np
 from pydantic import Field, PositiveInt
+from scipy import stats
 
 from attacker_client.scorers.base import BaseScorer, FittedScorer, MembershipVerdicts, ScorerContext
 from attacker_client.scorers.outsiders import OUTSIDERS, outsiders_of
 from attacker_client.strategies import Knowledge
+from attacker_client.strategies.regression import contrast
+from shared.datasets.pool import Pool
+from shared.learning.network_model import NetworkModel
+from shared.models.feature_maps import similarities
 from shared.protocols.answers import Answers, Floats, Indices
+from shared.randomness import stream
 
 FEWER_OUTSIDERS = 100
 """Enough where no filter depends on the threshold. An encoder is slow on new inputs."""
@@ -51,6 +57,10 @@ class _FittedThreshold(FittedScorer):
         self._victims_scores = context.outsider_answers.scores[:, 0]
         count = OUTSIDERS if context.is_filter else FEWER_OUTSIDERS
         self._outsiders = outsiders_of(context.pool, count, context.seed)
+        # Features would tell any pool from stand-ins, and so pass all of it.
+        self._reads_features = not context.as_published and context.pool.outsiders is not None
+        self._seed = context.seed
+        self._by_features: tuple[Knowledge, MembershipVerdicts] | None = None
 
     def of_victim(self, answers: Answers) -> MembershipVerdicts:
         tolerance = self._settings.tolerance
@@ -60,7 +70,11 @@ class _FittedThreshold(FittedScorer):
         return self._judge(knowledge, self._settings.tolerance)
 
     def for_shortlist(self, knowledge: Knowledge) -> MembershipVerdicts:
-        return self._judge(knowledge, self._settings.shortlist_tolerance)
+        if not (self._reads_features and isinstance(knowledge.copy, NetworkModel)):
+            return self._judge(knowledge, self._settings.shortlist_tolerance)
+        if self._by_features is None or self._by_features[0] is not knowledge:
+            self._by_features = knowledge, self._judge_features(knowledge.copy, knowledge.pool)
+        return self._by_features[1]
 
     def shortlist(self, knowledge: Knowledge, step: int, rng: np.random.Generator) -> Indices:
         floor = np.clip(int(SHORTLIST_SHARE * len(knowledge.pool)), step, SHORTLIST_STEPS * step)
@@ -70,3 +84,18 @@ class _FittedThreshold(FittedScorer):
         # The copy's confidence is on another scale than the victim's, so it has its own threshold.
         outside = knowledge.copy.probabilities(self._outsiders).max(axis=1)
         return judge_by_threshold(knowledge.probabilities.max(axis=1), outside, tolerance)
+
+    def _judge_features(self, copy: NetworkModel, pool: Pool) -> MembershipVerdicts:
+        """Confidence passes only easy rows, which teach little. Features pass hard ones too."""
+        from sklearn.preprocessing import normalize
+
+        order = stream(self._seed, "features").permutation(len(pool))
+        inside, outside = copy.features(pool.inputs)[order], copy.features(self._outsiders)
+        centre = inside.mean(axis=0)
+        inside, outside = (normalize(each - centre, copy=False) for each in (inside, outside))
+        shuffled, outsider_scores = contrast(similarities, inside, outside)
+        # Past the cut that best parts the two, a wider one would admit mostly foreign rows.
+        gap = stats.ks_2samp(shuffled, outsider_scores, alternative="less", method="asymp")
+        best = float((outsider_scores >= gap.statistic_location).mean())
+        tolerance = min(max(best, 1 / len(outside)), self._settings.shortlist_tolerance)
+        return judge_by_threshold(shuffled[np.argsort(order)], outsider_scores, tolerance)

@@ -1,11 +1,10 @@
 """Telling foreign rows from the victim's own kind. Coverage and margins would both favour them."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
 from attacker_client.strategies.base import Knowledge, Similarity
+from attacker_client.strategies.regression import MAX_FITTED, Regression, contrast
 from shared.datasets.pool import Pool
 from shared.learning.ranking import highest
 from shared.modalities import Inputs, TableSpec
@@ -14,7 +13,6 @@ from shared.protocols.answers import Floats, Indices
 FOREIGN_WEIGHT = 0.1
 MIN_SEPARATION = 0.75
 """One bell curve gives 0.64, and two distinct groups give nearly 1."""
-MAX_FITTED = 1000
 OUTSIDERS_COMPARED = 300
 OUTSIDERS_PASSED = 0.05
 LANDMARKS = 300
@@ -36,12 +34,8 @@ def unlike_outsiders(
     """
     if pool.outsiders is None or len(rows) <= at_least:
         return rows
-    inputs, outsiders = pool.inputs[rows], pool.outsiders[:OUTSIDERS_COMPARED]
-    known = np.concatenate([inputs[:MAX_FITTED], outsiders])
-    fitted = len(known) - len(outsiders)
-    held_out, scores = _regression(similarity, known, np.arange(len(known)) < fitted, inputs)
-    scores[:fitted] = held_out[:fitted]
-    passed = int((scores > np.quantile(held_out[fitted:], 1 - OUTSIDERS_PASSED)).sum())
+    scores, outside = contrast(similarity, pool.inputs[rows], pool.outsiders[:OUTSIDERS_COMPARED])
+    passed = int((scores > np.quantile(outside, 1 - OUTSIDERS_PASSED)).sum())
     if passed < 2 * OUTSIDERS_PASSED * len(rows):
         return rows
     return rows[np.sort(highest(scores, max(passed, at_least), rng))]
@@ -56,7 +50,7 @@ def relevance(knowledge: Knowledge, inputs: Inputs, rng: np.random.Generator) ->
         return np.ones(len(inputs), np.float32)
     rows = rng.permutation(len(held))[:MAX_FITTED]
     known, confidence = held.inputs[rows], held.answers.scores[rows, 0]
-    _, expected = _regression(knowledge.similarity, known, confidence, inputs)
+    expected = Regression(knowledge.similarity, known, confidence).predict(inputs)
     threshold, separation = _best_split(expected)
     is_foreign = (expected <= threshold) & (separation > MIN_SEPARATION)
     return np.asarray(np.where(is_foreign, FOREIGN_WEIGHT, 1), np.float32)
@@ -70,17 +64,6 @@ def two_groups(inputs: Inputs, similarity: Similarity) -> NDArray[np.bool_]:
     near -= near.mean(axis=0)
     along = near @ np.linalg.eigh(near.T @ near).eigenvectors[:, -1]
     return np.asarray(along > _best_split(along)[0])
-
-
-def _regression(
-    similarity: Similarity, known: Inputs, values: NDArray[Any], inputs: Inputs
-) -> tuple[Floats, Floats]:
-    """Kernel ridge predictions, less the mean: of each known row without it, and of `inputs`."""
-    centred = values - values.mean()
-    inverse = np.linalg.inv(np.exp(similarity(known, known) - 1) + np.eye(len(known)))
-    coefficients = (inverse @ centred).astype(np.float32)
-    held_out = centred - coefficients / inverse.diagonal()
-    return held_out.astype(np.float32), np.exp(similarity(inputs, known) - 1) @ coefficients
 
 
 def _best_split(values: Floats) -> tuple[float, float]:

@@ -10,11 +10,10 @@ import torch
 from numpy.typing import NDArray
 from pydantic import Field
 from scipy import special
-from torch import nn
 
 from shared.config import StrictModel
 from shared.learning.learner import Examples, Learner, Model, StagedLearner
-from shared.learning.network_model import NetworkModel, network_of
+from shared.learning.network_model import NetworkModel, head_of, network_of
 from shared.learning.networks import Classifier
 from shared.learning.ranking import highest
 from shared.learning.recipes import FastRecipe, Schedule
@@ -140,7 +139,6 @@ def _self_labelled(
 @torch.no_grad()
 def _scaled(network: Classifier, factor: float) -> Classifier:
     """Multiply its logits, so that a copy trained at a temperature answers like the victim."""
-    *_, head = (layer for layer in network.modules() if isinstance(layer, nn.Linear))
-    for values in head.parameters():
+    for values in head_of(network).parameters():
         values.mul_(factor)
     return network

@@ -48,6 +48,15 @@ class NetworkModel(Model):
     def probabilities(self, inputs: Inputs) -> Floats:
         return predict(self.network, self.task.inputs, inputs)
 
+    def features(self, inputs: Inputs) -> Floats:
+        """What its last layer reads."""
+        found: list[Floats] = []
+        with head_of(self.network).register_forward_pre_hook(
+            lambda _, read: found.append(read[0].flatten(1).float().cpu().numpy())
+        ):
+            self.probabilities(inputs)
+        return np.concatenate(found)
+
     def save_checkpoint(self, path: Path) -> None:
         self._save_weights(path.with_suffix(SUFFIX))
 
@@ -64,6 +73,12 @@ class NetworkModel(Model):
         weights = {name: value.contiguous() for name, value in self.network.state_dict().items()}
         notes = {"network": self.architecture.model_dump_json()}
         write_bytes(path, safetensors.torch.save(weights, notes))
+
+
+def head_of(network: nn.Module) -> nn.Linear | nn.Conv2d:
+    """Some pretrained networks classify with a convolution."""
+    *_, head = (layer for layer in network.modules() if isinstance(layer, nn.Linear | nn.Conv2d))
+    return head
 
 
 def network_of(model: Model) -> Classifier:

@@ -1,5 +1,7 @@
 """Strategies and scorers, each against a plain statement of the method."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -13,7 +15,7 @@ from attacker_client.client.journal import Journal
 from attacker_client.client.oracle import Answered
 from attacker_client.extraction import records
 from attacker_client.extraction.loop import PrivilegedInputs
-from attacker_client.scorers import ScorerContext
+from attacker_client.scorers import ScorerContext, Unsupervised
 from attacker_client.scorers.shadow import Shadow
 from attacker_client.strategies import Knowledge, Strategy
 from attacker_client.strategies.deepfool import OVERSHOOT, boundary_distances
@@ -21,6 +23,7 @@ from mexmi_lab.preparation.truth import Origin
 from shared.datasets.pool import Pool
 from shared.errors import InputError
 from shared.learning.checkpoints import load_checkpoint
+from shared.learning.learner import Examples
 from shared.learning.recipes import FastRecipe
 from shared.learning.supervised import NetworkLearner
 from shared.learning.training import predict
@@ -74,19 +77,44 @@ def test_deepfool_finds_the_nearest_boundary_of_a_linear_model():
     assert torch.allclose(boundary_distances(model, points), OVERSHOOT * exact, atol=1e-3)
 
 
-@pytest.mark.parametrize("few_shot", ["none", "augmented", "transferred"])
-def test_a_shadow_tells_confident_answers_from_doubtful_ones(victim, pool, truth, few_shot):
+@pytest.fixture(scope="module")
+def answers(victim, pool):
+    return Answers.best_of(victim.probabilities(pool.inputs), 5)
+
+
+@pytest.fixture(scope="module")
+def start(victim, pool, truth, answers):
     rows = np.flatnonzero(truth.pool_origins != Origin.FOREIGN)[:100]
-    answers = Answers.best_of(victim.probabilities(pool.inputs), 5)
     network, donor = truth.record.setup.victim.network, victim.folder / "network.safetensors"
     initial = Answered(pool.inputs[rows], rows, answers[rows])
     learner = NetworkLearner(network, FastRecipe(min_steps=150))
-    start = ScorerContext(pool, initial, Answers.join([]), learner, 0, donor)
-    shadow = Shadow(few_shot=few_shot).build(start)
-    if few_shot == "none":
-        longer = Shadow(epochs=300).build(start)
-        assert longer.training_outputs.max(1).mean() > shadow.training_outputs.max(1).mean()
-    scores = shadow.of_victim(answers).scores
+    return ScorerContext(pool, initial, Answers.join([]), learner, 0, donor)
+
+
+def test_a_shadow_that_trains_longer_is_surer_of_its_own_rows(start):
+    short, long = (Shadow(epochs=epochs).build(start) for epochs in (None, 300))
+    assert long.training_outputs.max(1).mean() > short.training_outputs.max(1).mean()
+
+
+def test_features_pass_the_hard_rows_of_the_victims_kind_that_confidence_drops(start, pool, truth):
+    held, is_own = start.initial, truth.pool_origins != Origin.FOREIGN
+    examples = Examples.answered(pool.task, held.inputs, held.answers)
+    knowledge = Knowledge(
+        pool, held, start.learner.fit(examples, np.random.default_rng(0)), None, 0
+    )
+    confidence = knowledge.probabilities.max(axis=1)
+    is_hard = is_own & (confidence < np.quantile(confidence[is_own], 0.2))
+    published, ours = (
+        Unsupervised().build(replace(start, as_published=way)).for_shortlist(knowledge).is_member
+        for way in (True, False)
+    )
+    assert ours[is_hard].mean() > max(published[is_hard].mean() + 0.3, 0.7)
+    assert ours[~is_own].mean() < 0.15
+
+
+@pytest.mark.parametrize("few_shot", ["none", "augmented", "transferred"])
+def test_a_shadow_tells_confident_answers_from_doubtful_ones(start, answers, truth, few_shot):
+    scores = Shadow(few_shot=few_shot).build(start).of_victim(answers).scores
     assert (
         scores[truth.pool_origins == Origin.MEMBER].mean()
         > scores[truth.pool_origins == Origin.FOREIGN].mean() + 0.15

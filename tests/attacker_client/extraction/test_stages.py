@@ -6,10 +6,14 @@ import pytest
 import mexmi_lab
 from attacker_client.client.journal import Journal
 from attacker_client.client.oracle import Answered
+from attacker_client.extraction.filters import Filters
 from attacker_client.extraction.settings import AttackSettings
 from attacker_client.extraction.stages import Trial, unsound_threshold
+from attacker_client.scorers import ScorerContext
+from attacker_client.strategies import Knowledge
 from shared.datasets.pool import Pool
 from shared.files import read_array
+from shared.learning.learner import Learner
 from shared.protocols.answers import Answers
 from tests.support.attacks import run
 from tests.support.processes import API_KEY, Server
@@ -106,3 +110,43 @@ def test_mexmi_chooses_by_margin_unless_told_otherwise_and_the_papers_form_by_en
 
     assert [strategy("mexmi"), strategy("mexmi-paper")] == ["margin", "entropy"]
     assert strategy("mexmi", strategy="k-center") == "k-center"
+
+
+class GainsOnFew(Learner):
+    """Its boosted model is right until it has `enough` examples, and its base only from then on."""
+
+    def __init__(self, enough, is_boosted=True):
+        self.enough, self.is_boosted = enough, is_boosted
+
+    @property
+    def base(self):
+        return GainsOnFew(self.enough, False)
+
+    def fit(self, examples, rng):
+        return Says(int((len(examples) < self.enough) != self.is_boosted))
+
+
+class Says:
+    def __init__(self, label):
+        self.label = label
+
+    def probabilities(self, inputs):
+        return np.eye(10)[np.full(len(inputs), self.label)]
+
+
+class Uncached:
+    def model(self, job):
+        return job.learner.fit(job.examples, None)
+
+
+@pytest.mark.parametrize(("enough", "stands_down"), [(100, True), (1000, False)])
+def test_boosting_must_still_lead_when_the_answers_have_grown(pool, enough, stands_down):
+    rounds = [
+        Answered(pool.inputs[rows], rows, Answers.of_labels(np.zeros(50, int)))
+        for rows in np.arange(200).reshape(4, 50)
+    ]
+    context = ScorerContext(pool, rounds[0], Answers.join([]), None, 0)
+    settings = AttackSettings.of("mexmi", {"budget": 200})
+    filters = Filters(settings, context, rounds, GainsOnFew(enough), Uncached())
+    note = filters.boost_note(Knowledge(pool, sum(rounds[1:], rounds[0]), None, None, 200))
+    assert (note.finding, note.stood_down) == ("gain", stands_down)
