@@ -48,6 +48,8 @@ def scenario_for(lab, name):
         "label_control": False,
         "ml_leaks": name in ("modelarts", "cifar10"),
     }
+    if options.epochs:
+        tables["attack"]["recipe"] = {"epochs": options.epochs}
     return lab.scenario(name, **tables | ({"pool": ALL_MEMBERS} if name == "cifar10" else {}))
 
 
@@ -110,6 +112,7 @@ def options(parser):
     parser.add_argument("--scenarios", nargs="+", choices=list(CASES), default=list(CASES))
     parser.add_argument("--attackers", nargs="+", choices=ATTACKERS, default=list(ATTACKERS)[:3])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--epochs", type=int, help="for every copy, in place of the scenario's")
 
 
 def main():

@@ -47,6 +47,7 @@ class Filters:
         self._cache = cache
         # Answers without scores leave the Post-Filter nothing to read.
         self._has_post_filter = settings.post_filter and not context.initial.answers.are_labels_only
+        self._pre_filter_result: StageNote | None = None
 
     @cached_property
     def scorer(self) -> FittedScorer:
@@ -71,7 +72,10 @@ class Filters:
         passed = self.scorer.for_shortlist(knowledge).is_member
         if note := unsound_threshold("Pre-Filter", passed, may_stand_down):
             return note
-        return self._pre_filter_trial if self._is_tried(knowledge.held) else None
+        if not self._is_tried(knowledge.held):
+            return None
+        self._pre_filter_result = self._pre_filter_result or self._pre_filter_trial(knowledge)
+        return self._pre_filter_result
 
     def post_filter_note(self, held: Answered) -> StageNote | None:
         if not self._has_post_filter:
@@ -131,8 +135,7 @@ class Filters:
         weighted, plain = (self._job(self._examples(first, way)) for way in (True, False))
         return Trial("Post-Filter", self._model(weighted), self._model(plain), second).run()
 
-    @cached_property
-    def _pre_filter_trial(self) -> StageNote:
+    def _pre_filter_trial(self, knowledge: Knowledge) -> StageNote:
         """Half of the first, random answers are swapped for as many filtered ones."""
         first, second = self._rounds[:2]
         count = int(HELD_OUT_SHARE * len(first))
@@ -140,9 +143,12 @@ class Filters:
         swapped = min(len(random) // 2, len(second))
         order = stream(self._settings.seed, "trial").permutation(len(second))
         mixed = random.take(slice(swapped, None)) + second.take(order[:swapped])
-        # Agreement on foreign rows is of no use.
-        held_out = held_out.take(np.flatnonzero(self.scorer.of_victim(held_out.answers).is_member))
         filtered, plain = (self._job(self._examples(each, False)) for each in (mixed, random))
+        # Agreement on foreign rows is of no use, and the victim's surest rows are only easy ones.
+        unbiased = replace(knowledge, held=random, copy=self._cache.model(plain))
+        is_own = self.scorer.for_shortlist(unbiased).is_member[held_out.rows]
+        is_own |= self.scorer.of_victim(held_out.answers).is_member
+        held_out = held_out.take(np.flatnonzero(is_own))
         return Trial("Pre-Filter", self._model(filtered), self._model(plain), held_out).run()
 
     def _examples(self, held: Answered, weigh_members: bool) -> Examples:
