@@ -1,6 +1,6 @@
 """The portfolio beside its members, over HTTP, on victims that were trained from nothing.
 
-Public encoders help least here, and nothing was tuned on these. Results are cached under --out.
+Public encoders help least here. Results are cached under --out.
 """
 
 import json

@@ -199,7 +199,7 @@ class Referee:
             "was allowed no public encoder, so a real thief may do better": bool(
                 settings.distil and kind != "table" and not encoders
             ),
-            "knew a sample of the foreign data, and avoided pool rows like it": (
+            "had a sample of the foreign data, by which to avoid it": (
                 settings.strategy.kind == "coverage" and self.pool.outsiders is not None
             ),
             "was told which inputs are members, as no real attacker is": settings.ideal,
