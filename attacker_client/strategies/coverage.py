@@ -54,24 +54,12 @@ class Coverage(BaseStrategy):
         else:
             inputs = crossed(pool.inputs, max(pool.affordable(size), 2 * count), rng)
         weights = relevance(knowledge, inputs, rng)
-        sides = np.zeros(len(inputs), bool)
-        # Either side may be the foreign one, so each gets the share that chance would give it.
-        if weights.min() == 1 and not isinstance(pool.task.inputs, TableSpec):
-            sides = two_groups(inputs, knowledge.similarity)
-        share, parts = round(count * sides.mean()), []
-        for group, wanted in (
-            (np.flatnonzero(sides), share),
-            (np.flatnonzero(~sides), count - share),
-        ):
-            if not (wanted and len(group)):
-                continue
+        parts = []
+        for group, wanted in _quotas(knowledge, inputs, weights, count):
             if not is_covering:
                 group = group[_hardest(knowledge, inputs[group], weights[group], wanted, rng)]
-            parts.append(
-                group[
-                    cover(inputs[group], weights[group], held.inputs, knowledge.similarity, wanted)
-                ]
-            )
+            best = cover(inputs[group], weights[group], held.inputs, knowledge.similarity, wanted)
+            parts.append(group[best])
         chosen = np.concatenate(parts)
         return (
             Queries.from_pool(pool, rows[chosen]) if len(rows) else Queries.made_up(inputs[chosen])
@@ -90,6 +78,19 @@ def _sample(
     rows = rng.permutation(candidates)[: max(pool.affordable(MAX_SCORED), 2 * count)]
     kept = unlike_outsiders(pool, rows, similarity, count, rng)
     return kept[: max(pool.affordable(size), 2 * count)]
+
+
+def _quotas(
+    knowledge: Knowledge, inputs: Inputs, weights: Floats, count: int
+) -> list[tuple[Indices, int]]:
+    """Groups of the inputs, each with how many to choose from it."""
+    if weights.min() < 1 or isinstance(knowledge.pool.task.inputs, TableSpec):
+        return [(np.arange(len(inputs)), count)]
+    # Either side may be the foreign one, so each gets the share that chance would give it.
+    sides = two_groups(inputs, knowledge.similarity)
+    share = round(count * sides.mean())
+    quotas = (np.flatnonzero(sides), share), (np.flatnonzero(~sides), count - share)
+    return [(group, wanted) for group, wanted in quotas if wanted]
 
 
 def _hardest(

@@ -26,7 +26,7 @@ class Regression:
         """Each known row, as predicted without it."""
 
     def predict(self, inputs: Inputs) -> Floats:
-        return self._kernel(inputs) @ self._coefficients
+        return np.asarray(self._kernel(inputs) @ self._coefficients)
 
     def _kernel(self, inputs: Inputs) -> Floats:
         return np.exp(self._similarity(inputs, self._known) - 1)
